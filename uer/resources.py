@@ -1,0 +1,50 @@
+"""Finds and reads the presets and sample corpora that ship with the package."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from uer.errors import UerError, suggestion
+
+
+def shipped(folder: str) -> Path:
+    """`models` or `corpora`: inside the package in a wheel, beside it in a clone."""
+    package = Path(__file__).parent
+    return package / folder if (package / folder).is_dir() else package.parent / folder
+
+
+def presets() -> dict[str, Path]:
+    root = shipped("models")
+    return {
+        _preset_name(path.relative_to(root).as_posix()): path
+        for path in sorted(root.glob("*/*.json"))
+    }
+
+
+def _preset_name(path: str) -> str:
+    return path.removeprefix("models/").removesuffix(".json").removesuffix("_config")
+
+
+def read_config(name: str) -> dict[str, Any]:
+    """The settings in a JSON file or in a preset such as `bert/mini`."""
+    path = Path(name) if Path(name).is_file() else presets().get(_preset_name(name))
+    if path is None:
+        raise UerError(
+            f"--config_path {name}: no such file or preset.{suggestion(name, presets())} "
+            f"The presets are {', '.join(presets())}."
+        )
+    try:
+        config = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+    except ValueError as error:
+        raise UerError(f"{path} is not valid JSON: {error}.") from None
+    if not isinstance(config, dict):
+        raise UerError(f"{path} must hold one JSON object whose keys are flag names.")
+    return config
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    keys = [key for key, _ in pairs]
+    for key in keys:
+        if keys.count(key) > 1:
+            raise ValueError(f"the key {key!r} is given twice")
+    return dict(pairs)
