@@ -1,0 +1,1 @@
+"""Corpus readers, the dataset file, examples and batches."""

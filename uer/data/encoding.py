@@ -1,0 +1,132 @@
+"""Turns a stream of lines into arrays of ids, chunk by chunk, in one process or several."""
+
+import collections
+import concurrent.futures
+import ctypes
+import itertools
+import multiprocessing
+import os
+import signal
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from uer.data.readers import Line
+from uer.data.schema import Schema
+from uer.errors import RunError
+from uer.plugins import load_plugins
+from uer.text.base import Encoded, Tokenizer
+
+CHUNK_CHARACTERS = 2**20
+CHARACTERS_PER_LINE = 32  # What a line costs besides its text, so that short ones are bounded too.
+PR_SET_PDEATHSIG = 1
+
+_worker_schema: Schema
+
+
+@dataclass
+class Chunk:
+    encoded: Encoded
+    word_lengths: np.ndarray
+    """Tokens in each tagged word."""
+    unknown: int
+
+
+def chunks_of(lines: Iterable[Line]) -> Iterator[list[Line]]:
+    chunk, size = [], 0
+    for line in lines:
+        chunk.append(line)
+        size += len(line.text) + CHARACTERS_PER_LINE
+        if size >= CHUNK_CHARACTERS:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def encode_words(
+    tokenizer: Tokenizer, lines: Sequence[Sequence[str]]
+) -> tuple[Encoded, np.ndarray]:
+    """Lines that come as words, and the number of tokens in each word."""
+    # Tokenizers that mark spaces need to see the one before a word.
+    words = [" " * (index > 0) + word for line in lines for index, word in enumerate(line)]
+    ids, starts, word_lengths = tokenizer.encode_lines(words)
+    word_offsets = np.append(0, word_lengths.cumsum())
+    return Encoded(
+        ids, starts, np.diff(word_offsets[np.cumsum([0, *map(len, lines)])])
+    ), word_lengths
+
+
+def _encode(schema: Schema, texts: list[str], is_target: np.ndarray, tagged: bool) -> Chunk:
+    if tagged:
+        encoded, word_lengths = encode_words(schema.tokenizer, [text.split() for text in texts])
+        return Chunk(encoded, word_lengths, _unknown(schema.tokenizer, encoded))
+    if schema.own_target_tokenizer is None:
+        encoded = schema.tokenizer.encode_lines(texts)
+        return Chunk(encoded, np.empty(0), _unknown(schema.tokenizer, encoded))
+    source = schema.tokenizer.encode_lines(list(itertools.compress(texts, ~is_target)))
+    target = schema.target_tokenizer.encode_lines(list(itertools.compress(texts, is_target)))
+    lengths = _interleave(source.lengths, target.lengths, is_target)
+    in_target = is_target.repeat(lengths)
+    ids = _interleave(source.ids, target.ids, in_target)
+    starts = _interleave(source.word_starts, target.word_starts, in_target)
+    unknown = _unknown(schema.tokenizer, source) + _unknown(schema.target_tokenizer, target)
+    return Chunk(Encoded(ids, starts, lengths), np.empty(0), unknown)
+
+
+def _interleave(first: np.ndarray, second: np.ndarray, is_second: np.ndarray) -> np.ndarray:
+    both = np.empty(len(is_second), first.dtype)
+    both[~is_second], both[is_second] = first, second
+    return both
+
+
+def _unknown(tokenizer: Tokenizer, encoded: Encoded) -> int:
+    return int(np.count_nonzero(encoded.ids == tokenizer.special.get("unk", -1)))
+
+
+def _job(lines: list[Line]) -> tuple[list[str], np.ndarray, bool]:
+    is_target = np.fromiter((line.is_target for line in lines), bool, len(lines))
+    return [line.text for line in lines], is_target, bool(lines[0].tags)
+
+
+def encode_chunks(
+    chunks: Iterable[list[Line]], schema: Schema, processes: int, plugins: list[str]
+) -> Iterator[tuple[list[Line], Chunk]]:
+    """In corpus order, so the result does not depend on the number of processes."""
+    if processes == 1:
+        yield from ((lines, _encode(schema, *_job(lines))) for lines in chunks)
+        return
+    pool = concurrent.futures.ProcessPoolExecutor(
+        processes, multiprocessing.get_context("spawn"), _start_worker, (schema.state(), plugins)
+    )
+    pending: collections.deque[tuple[list[Line], concurrent.futures.Future[Chunk]]]
+    pending = collections.deque()
+    try:
+        for lines in chunks:
+            pending.append((lines, pool.submit(_encode_in_worker, *_job(lines))))
+            if len(pending) > 2 * processes:
+                lines, result = pending.popleft()
+                yield lines, result.result()
+        yield from ((lines, result.result()) for lines, result in pending)
+    except concurrent.futures.BrokenExecutor:
+        raise RunError(
+            "A tokenizing process died, perhaps for lack of memory. Try a smaller --processes_num."
+        ) from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start_worker(schema: dict[str, object], plugins: list[str]) -> None:
+    global _worker_schema
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform == "linux":  # A pool's workers would otherwise outlive a killed parent.
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    load_plugins(plugins)
+    _worker_schema = Schema.from_state(schema)
+
+
+def _encode_in_worker(texts: list[str], is_target: np.ndarray, tagged: bool) -> Chunk:
+    return _encode(_worker_schema, texts, is_target, tagged)

@@ -1,0 +1,71 @@
+"""One training example, as a DataLoader builds it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from uer.errors import UerError
+from uer.text.base import Tokenizer
+
+NO_ORIGIN = -1
+
+
+class Prediction(NamedTuple):
+    labels: np.ndarray
+    at: np.ndarray | None
+
+
+@dataclass(slots=True)
+class Example:
+    """A sequence for the encoder, and what each loss term is to predict from it."""
+
+    tokens: np.ndarray
+    segments: np.ndarray | None = None
+    origin: np.ndarray = None  # type: ignore[assignment]
+    """Each token's index in the dataset, or -1 for a special token."""
+    decoder_tokens: np.ndarray | None = None
+    before: int | None = None
+    after: int | None = None
+    """In a window cut from a longer text, the ids of the tokens on either side."""
+    terms: dict[str, Prediction] = field(default_factory=dict)
+
+    @property
+    def text_positions(self) -> np.ndarray:
+        """The positions that hold text, not special tokens."""
+        return (self.origin >= 0).nonzero()[0]
+
+    def predict(self, term: str, labels: Any, at: Any = None) -> Self:
+        """Adds a loss term, whose count is the number of `labels`.
+
+        `at` is the position or positions whose hidden states the Loss reads; by default, all.
+        """
+        if term in self.terms:
+            raise UerError(f"Two targets predict the term {term!r}. Rename one, or drop one.")
+        positions = None if at is None else np.array(at, np.int64, ndmin=1)
+        self.terms[term] = Prediction(np.array(labels, ndmin=1), positions)
+        return self
+
+    @classmethod
+    def framed(cls, tokenizer: Tokenizer, *texts: Sequence[int] | np.ndarray) -> Self:
+        """`[CLS] first [SEP]`, followed by `second [SEP]` as segment 1 if there is a second."""
+        tokens = np.empty(sum(map(len, texts)) + len(texts) + 1, np.int64)
+        tokens[0], start = tokenizer.special["cls"], 1
+        for text in texts:
+            tokens[start : start + len(text)] = text
+            start += len(text) + 1
+            tokens[start - 1] = tokenizer.special["sep"]
+        if len(texts) < 2:
+            return cls(tokens)
+        segments = np.zeros(len(tokens), np.int64)
+        segments[len(texts[0]) + 2 :] = 1
+        return cls(tokens, segments)
+
+
+def fitted_lengths(lengths: Sequence[int], room: int) -> list[int]:
+    """The lengths of one text or two after cutting them to share `room`, the longer first."""
+    if len(lengths) == 1:
+        return [min(lengths[0], room)]
+    first = min(lengths[0], max(room - lengths[1], (room + 1) // 2))
+    return [first, min(lengths[1], room - first)]

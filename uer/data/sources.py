@@ -1,0 +1,267 @@
+"""Finds corpus files and reads them as lines or as rows, whatever their format."""
+
+import bz2
+import collections
+import contextlib
+import csv
+import functools
+import glob
+import gzip
+import itertools
+import json
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import IO, Any, Literal
+
+from uer.config import option
+from uer.data.tables import Field, match_header
+from uer.errors import UerError
+from uer.text.files import MAX_LINE_CHARACTERS, decode_lines, is_undecodable
+
+DECOMPRESSORS: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
+FORMATS = {
+    ".tsv": "tsv", ".csv": "csv", ".parquet": "parquet",
+    ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl",
+}  # fmt: skip
+DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, csv.Error)
+# How a spreadsheet saves a tab-separated cell that holds a quotation mark.
+SPREADSHEET_QUOTED = re.compile(r'"([^"]*(?:""[^"]*)+)"')
+
+
+@dataclass
+class SourceOptions:
+    """Corpus files"""
+
+    corpus_path: list[str] = option([], "files, folders or globs; may be gzip, bzip2, xz or zip")
+    corpus_format: Literal["auto", "text", "tsv", "csv", "jsonl", "parquet"] = option(
+        "auto", "auto goes by each file's extension, and takes any other file as text"
+    )
+    encoding: str = option("utf-8", "the encoding of the corpus")
+    skip_bad_records: bool = option(False, "count and skip malformed records instead of stopping")
+
+
+def find_files(paths: Sequence[str]) -> list[Path]:
+    """Paths in the order given; each folder or glob in sorted order, without hidden files."""
+    files: list[Path] = []
+    for given in paths:
+        path = Path(given).expanduser()
+        matches = (
+            [path] if path.exists() else map(Path, sorted(glob.glob(str(path), recursive=True)))
+        )
+        found = [file for match in matches for file in _files_under(match)]
+        if not found:
+            raise UerError(f"--corpus_path {given}: no such file. Check the path.")
+        files += found
+    return list({file.resolve(): file for file in files}.values())
+
+
+def _files_under(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    children = (child for child in sorted(path.iterdir()) if not _is_hidden(PurePath(child.name)))
+    return [file for child in children for file in _files_under(child)]
+
+
+def _is_hidden(path: PurePath) -> bool:
+    return any(part.startswith(".") or part == "__MACOSX" for part in path.parts)
+
+
+class Source:
+    """One corpus file, being read. Errors name the file and the current line."""
+
+    def __init__(
+        self, name: str, binary: IO[bytes], options: SourceOptions, left_out: dict[str, int]
+    ) -> None:
+        self.name, self.options, self.left_out = name, options, left_out
+        self.line = 0
+        path = PurePath(name.lower())
+        if path.suffix in DECOMPRESSORS:
+            binary, path = DECOMPRESSORS[path.suffix](binary), path.with_suffix("")
+        self.binary = binary
+        by_extension = FORMATS.get(path.suffix, "text")
+        self.format = by_extension if options.corpus_format == "auto" else options.corpus_format
+
+    def reject(self, problem: str) -> None:
+        """Stop at the current record or, under --skip_bad_records, count it."""
+        if not self.options.skip_bad_records:
+            raise UerError(
+                f"{self.name}, line {self.line}: {problem}. "
+                "To leave out such records, pass --skip_bad_records."
+            )
+        self.left_out["bad records"] = self.left_out.get("bad records", 0) + 1
+
+    def lines(self) -> Iterator[str]:
+        """The lines, each with its end."""
+        with self._readable():
+            decoded = decode_lines(self.binary, self.name, self.options.encoding)
+            for self.line, line in enumerate(decoded, 1):
+                if is_undecodable(line, self.line):
+                    self.reject(f"not {self.options.encoding} text; set --encoding to the file's")
+                else:
+                    yield line
+
+    def rows(self, **fields: Field) -> Iterator[dict[str, str]]:
+        """Each record's stripped cells. A table without a header has them in this order."""
+        records = {"jsonl": self._json_records, "parquet": self._parquet_records}
+        with self._readable():
+            for row in records.get(self.format, self._table_records)(fields):
+                empty = [name for name, cell in row.items() if not cell]
+                if len(empty) == len(row):
+                    continue
+                if required := [name for name in empty if not fields[name].optional]:
+                    self.reject(f"the {required[0]} is empty")
+                else:
+                    yield {name: cell for name, cell in row.items() if cell}
+
+    @contextlib.contextmanager
+    def _readable(self) -> Iterator[None]:
+        try:
+            yield
+        except (*DAMAGE, UnicodeError) as error:
+            raise UerError(f"{self.name}, line {self.line + 1}: cannot be read: {error}.") from None
+
+    def _table_records(self, fields: Mapping[str, Field]) -> Iterator[dict[str, str]]:
+        rows = (cells for cells in self._cells() if any(cell.strip() for cell in cells))
+        first = next(rows, None)
+        if first is None:
+            return
+        columns = match_header(_trimmed(first), fields, f"{self.name}, line {self.line}")
+        width = len(first)
+        if columns is None:
+            columns, width = {name: index for index, name in enumerate(fields)}, len(fields)
+            rows = itertools.chain([first], rows)
+        needed = 1 + max(index for name, index in columns.items() if not fields[name].optional)
+        for cells in rows:
+            if len(cells) < needed or (len(cells) > width and len(_trimmed(cells)) > width):
+                separator = "comma" if self.format == "csv" else "tab"
+                self.reject(
+                    f"expected {separator}-separated columns for {', '.join(columns)}, "
+                    f"but found {len(cells)}"
+                )
+                continue
+            yield {name: cells[at].strip() for name, at in columns.items() if at < len(cells)}
+
+    def _cells(self) -> Iterator[list[str]]:
+        lines = itertools.dropwhile(str.isspace, self.lines())
+        first = next(lines, "")
+        lines = itertools.chain([first], lines)
+        if self.format != "csv":
+            return ([_unquoted(cell) for cell in line.rstrip("\n").split("\t")] for line in lines)
+        unquoted = re.sub('"[^"]*("|$)', "", first)
+        # A label or a column's name holds no delimiter, so the first one found is the file's.
+        delimiter = next(iter(re.findall("[,;\t]", unquoted)), ",")
+        csv.field_size_limit(MAX_LINE_CHARACTERS)
+        return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+
+    def _json_records(self, fields: Mapping[str, Field]) -> Iterator[dict[str, str]]:
+        for line in itertools.filterfalse(str.isspace, self.lines()):
+            try:
+                record = json.loads(line)
+                if not isinstance(record, dict):
+                    raise ValueError("each line must be one JSON object")
+                yield _named_cells(record, fields)
+            except ValueError as error:
+                self.reject(f"not a usable JSON Lines record ({error})")
+
+    def _parquet_records(self, fields: Mapping[str, Field]) -> Iterator[dict[str, str]]:
+        try:
+            import pyarrow.parquet
+        except ImportError:
+            raise UerError(f"Reading {self.name} needs pyarrow: pip install pyarrow.") from None
+        wanted = {name.lower() for field in fields.values() for name in field.names}
+        try:
+            file = pyarrow.parquet.ParquetFile(self.binary, buffer_size=2**20)
+            names = file.schema_arrow.names
+            batches = file.iter_batches(
+                256, columns=[n for n in names if n.lower() in wanted] or None
+            )
+            records = (record for batch in batches for record in batch.to_pylist())
+            for self.line, record in enumerate(records, 1):
+                try:
+                    yield _named_cells(record, fields)
+                except ValueError as error:
+                    self.reject(str(error))
+        except pyarrow.ArrowException as error:
+            raise OSError(error) from None
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    return cells[: max(at + 1 for at, cell in enumerate(cells) if cell.strip())]
+
+
+def _unquoted(cell: str) -> str:
+    quoted = SPREADSHEET_QUOTED.fullmatch(cell) if cell[:1] == '"' else None
+    return quoted[1].replace('""', '"') if quoted else cell
+
+
+def _named_cells(record: dict[str, Any], fields: Mapping[str, Field]) -> dict[str, str]:
+    lowered = {key.strip().lower(): value for key, value in record.items()}
+    cells = {}
+    for name, field in fields.items():
+        key = next((key for key in map(str.lower, field.names) if key in lowered), None)
+        if key is None and not field.optional:
+            raise ValueError(f"no field {field.names[0]!r} among {list(record)}{field.hint}")
+        value = lowered.get(key or "")
+        items = value if isinstance(value, list) else [] if value is None else [value]
+        if any(isinstance(item, dict | list | bytes) for item in items):
+            raise ValueError(f"the field {key!r} is not text")
+        cells[name] = "\n".join(map(str, items)).strip()
+        cells[name].encode()  # JSON can spell half a surrogate pair, which is not text.
+    return cells
+
+
+class Corpus:
+    """All the files of a corpus. It can be read more than once."""
+
+    def __init__(self, options: SourceOptions) -> None:
+        self.options = options
+        self.files = find_files(options.corpus_path)
+        self.left_out: dict[str, int] = collections.Counter()
+        self._finished_bytes = 0
+        self._open: IO[bytes] | None = None
+
+    @functools.cached_property
+    def size(self) -> int:
+        return sum(file.stat().st_size for file in self.files)
+
+    @property
+    def bytes_read(self) -> int:
+        reading = self._open and not self._open.closed and self._open.seekable()
+        return self._finished_bytes + (self._open.tell() if reading and self._open else 0)
+
+    def emptiness(self) -> UerError:
+        skipped = sum(self.left_out.values())
+        detail = f" apart from {skipped:,} bad records" if skipped else ""
+        return UerError(
+            f"The corpus {', '.join(self.options.corpus_path)} is empty{detail}. "
+            "Give a --corpus_path that holds text."
+        )
+
+    def __iter__(self) -> Iterator[Source]:
+        self.left_out.clear()
+        self._finished_bytes = 0
+        for file in self.files:
+            try:
+                with open(file, "rb") as self._open:
+                    for name, binary in _members(file, self._open):
+                        yield Source(name, binary, self.options, self.left_out)
+            except (*DAMAGE, NotImplementedError, RuntimeError) as error:
+                raise UerError(f"{file}: cannot be read: {error}.") from None
+            self._finished_bytes += file.stat().st_size
+
+
+def _members(file: Path, binary: IO[bytes]) -> Iterable[tuple[str, IO[bytes]]]:
+    if file.suffix.lower() != ".zip":
+        return [(str(file), binary)]
+    archive = zipfile.ZipFile(binary)
+    names = (n for n in sorted(archive.namelist()) if n[-1] != "/" and not _is_hidden(PurePath(n)))
+    return ((f"{file}/{name}", archive.open(name)) for name in names)

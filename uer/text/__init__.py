@@ -1,0 +1,1 @@
+"""Tokenizers, vocabulary learning and word segmentation."""

@@ -1,0 +1,161 @@
+"""What every tokenizer offers."""
+
+import functools
+import hashlib
+import itertools
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from uer.config import NoOptions
+from uer.errors import UerError
+from uer.registry import TOKENIZERS
+
+SPECIAL_TOKENS = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
+
+
+class Encoded(NamedTuple):
+    """The tokens of some lines, end to end."""
+
+    ids: np.ndarray
+    word_starts: np.ndarray
+    lengths: np.ndarray
+
+    @classmethod
+    def of(cls, ids: Sequence[Sequence[int]], word_starts: Iterable[Iterable[bool]]) -> Self:
+        flatten = itertools.chain.from_iterable
+        return cls(
+            np.fromiter(flatten(ids), np.int64),
+            np.fromiter(flatten(word_starts), bool),
+            np.fromiter(map(len, ids), np.int64),
+        )
+
+
+class Tokenizer:
+    """Text to ids and back.
+
+    `state` is a JSON object that holds all a tokenizer needs, so datasets and models carry it.
+    Its `special` entry maps the roles pad, unk, cls, sep and mask to ids.
+    """
+
+    Options: ClassVar[type] = NoOptions
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        self.state = state
+        self.special: dict[str, int] = state["special"]
+
+    @classmethod
+    def build_state(cls, options: Any, sample: Iterable[str]) -> dict[str, Any]:
+        """The state of a new tokenizer. Iterating over `sample` reads the corpus."""
+        raise NotImplementedError
+
+    def own_pieces(self) -> list[str]:
+        """The spelling of each id that text can give."""
+        raise NotImplementedError
+
+    def tokenize(self, lines: Sequence[str]) -> Encoded:
+        raise NotImplementedError
+
+    def detokenize(self, ids: list[int]) -> str:
+        raise NotImplementedError
+
+    def piece_bytes(self) -> list[bytes]:
+        """The text that each id stands for, without continuation or space markers."""
+        return [piece.encode() for piece in self.pieces]
+
+    @staticmethod
+    def from_state(state: dict[str, Any]) -> "Tokenizer":
+        return TOKENIZERS[state["name"]](state)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tokenizer.from_state, (self.state,)
+
+    @functools.cached_property
+    def pieces(self) -> list[str]:
+        return self.own_pieces() + self.state.get("added", [])
+
+    def __len__(self) -> int:
+        return len(self.pieces)
+
+    @functools.cached_property
+    def piece_ids(self) -> dict[str, int]:
+        return {piece: index for index, piece in enumerate(self.pieces)}
+
+    def id(self, role: str) -> int:
+        """The id of a special token: pad, unk, cls, sep or mask."""
+        if role not in self.special:
+            raise UerError(
+                f"The tokenizer has no {role} token, which this target needs. "
+                "Use a tokenizer that has one, or another target."
+            )
+        return self.special[role]
+
+    @functools.cached_property
+    def is_special(self) -> np.ndarray:
+        """For each id, whether it is a marker and not text."""
+        special = np.zeros(len(self), bool)
+        special[[*self.special.values(), *self.state.get("other_special", [])]] = True
+        special[len(self) - len(self.state.get("added", [])) :] = True
+        return special
+
+    def with_added(self, tokens: Iterable[str]) -> "Tokenizer":
+        """This tokenizer with more special tokens after its last id. Text keeps its ids."""
+        new = [token for token in dict.fromkeys(tokens) if token not in self.piece_ids]
+        if not new:
+            return self
+        return type(self)(self.state | {"added": self.state.get("added", []) + new})
+
+    def without_added(self) -> "Tokenizer":
+        return type(self)({key: value for key, value in self.state.items() if key != "added"})
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Equal for tokenizers that are defined alike, whatever tokens targets have added."""
+        own = self.without_added().state
+        return hashlib.sha256(json.dumps(own, sort_keys=True).encode()).hexdigest()
+
+    def description(self) -> str:
+        return f"{self.state['name']}, {len(self):,} tokens"
+
+    def rules(self) -> Any:
+        """What decides a text's pieces, apart from the vocabulary."""
+        return self.state["name"]
+
+    def extends(self, other: "Tokenizer") -> bool:
+        """Whether this is the other tokenizer with a larger vocabulary."""
+        return self.rules() == other.rules() and set(other.own_pieces()) <= set(self.pieces)
+
+    def encode_lines(self, lines: Sequence[str]) -> Encoded:
+        """Corpus text, in which a literal `[MASK]` never becomes the special token."""
+        encoded = self.tokenize(lines)
+        if self.special.get("unk") is not None:
+            encoded.ids[self.is_special[encoded.ids]] = self.special["unk"]
+        return encoded
+
+    def encode(self, text: str, *, markers: bool = False) -> list[int]:
+        """The ids of one text. With `markers`, special tokens may be spelled out in it."""
+        ids = []
+        for index, part in enumerate(self._marker_pattern.split(text) if markers else [text]):
+            if index % 2:
+                ids.append(self.piece_ids.get(part, self.special.get("mask", -1)))
+            elif part.strip():
+                # A marker takes the space before it, as the word that it stands for would.
+                part = part.rstrip() if index else part.strip()
+                ids += self.encode_lines([part]).ids.tolist()
+        return ids
+
+    @functools.cached_property
+    def _marker_pattern(self) -> re.Pattern[str]:
+        markers = {self.pieces[index] for index in np.flatnonzero(self.is_special)}
+        if "mask" in self.special:
+            markers.add("[MASK]")
+        return re.compile(f"({'|'.join(map(re.escape, sorted(markers, key=len, reverse=True)))})")
+
+    def decode(self, ids: Iterable[int]) -> str:
+        parts = []
+        for special, run in itertools.groupby(map(int, ids), lambda i: self.is_special[i]):
+            parts += [self.pieces[i] for i in run] if special else [self.detokenize(list(run))]
+        return " ".join(part.strip() for part in parts)

@@ -1,0 +1,71 @@
+"""Chooses a tokenizer from the settings and builds it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from uer.config import Settings, names_of, option, values_of
+from uer.errors import UerError
+from uer.registry import TOKENIZERS
+from uer.text.base import Tokenizer
+
+IMPLIED_BY = {
+    "spm_model_path": "sentencepiece",
+    "tokenizer_path": "huggingface",
+    "merges_path": "bpe",
+}
+
+
+@dataclass
+class TokenizerOptions:
+    """Tokenizer"""
+
+    tokenizer: str | None = option(
+        None, "bert (WordPiece), char, space, bpe, sentencepiece or huggingface; by default bert, "
+        "or the one whose path is given"
+    )  # fmt: skip
+
+
+@dataclass
+class TargetTokenizerOptions:
+    """A vocabulary of its own for the target side of a parallel corpus"""
+
+    tgt_tokenizer: str | None = option(None, "as --tokenizer")
+    tgt_vocab_path: str | None = option(None, "as --vocab_path")
+    tgt_vocab_size: int | None = option(None, "as --vocab_size", minimum=16)
+    tgt_spm_model_path: str | None = option(None, "as --spm_model_path")
+    tgt_tokenizer_path: str | None = option(None, "as --tokenizer_path")
+    tgt_do_lower_case: bool | None = option(None, "as --do_lower_case")
+
+
+@dataclass
+class TokenizerChoice:
+    name: str
+    options: Any
+
+    @classmethod
+    def of(cls, settings: Settings) -> "TokenizerChoice":
+        given = settings.config | settings.typed
+        implied = next((name for flag, name in IMPLIED_BY.items() if given.get(flag)), "bert")
+        name = settings.take(TokenizerOptions).tokenizer or implied
+        return cls(name, settings.take(TOKENIZERS[name].Options))
+
+    @classmethod
+    def of_target(cls, settings: Settings) -> "TokenizerChoice | None":
+        values = values_of(settings.take(TargetTokenizerOptions))
+        own = Settings({k.removeprefix("tgt_"): v for k, v in values.items() if v is not None})
+        if not own.typed:
+            return None
+        choice = cls.of(own)
+        if unused := own.typed.keys() - own.taken:
+            raise UerError(f"--tgt_{unused.pop()} does not apply to the {choice.name} tokenizer.")
+        return choice
+
+    @staticmethod
+    def is_given(values: Mapping[str, Any]) -> bool:
+        classes = [TokenizerOptions, *(tokenizer.Options for tokenizer in TOKENIZERS.values())]
+        return not names_of(classes).isdisjoint(values)
+
+    def build(self, sample: Iterable[str]) -> Tokenizer:
+        state = TOKENIZERS[self.name].build_state(self.options, sample)
+        return Tokenizer.from_state({"name": self.name} | state)

@@ -1,0 +1,88 @@
+"""The base for tokenizers that the `tokenizers` library runs."""
+
+import functools
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import tokenizers
+
+from uer.text import wordpiece_cache
+from uer.text.base import Encoded, Tokenizer
+from uer.text.wordpiece_cache import HAN
+
+
+class LibraryTokenizer(Tokenizer):
+    @staticmethod
+    def state_of(backend: tokenizers.Tokenizer, special: dict[str, int]) -> dict[str, Any]:
+        backend.no_padding()
+        backend.no_truncation()
+        added = backend.get_added_tokens_decoder()
+        others = {index for index, token in added.items() if token.special} - {*special.values()}
+        return {"json": backend.to_str(), "special": special, "other_special": sorted(others)}
+
+    @functools.cached_property
+    def backend(self) -> tokenizers.Tokenizer:
+        backend = tokenizers.Tokenizer.from_str(self.state["json"])
+        backend.encode_special_tokens = True
+        return backend
+
+    def own_pieces(self) -> list[str]:
+        spelled = {index: piece for piece, index in self.backend.get_vocab().items()}
+        # A token that a vocabulary file repeats leaves its earlier id unused.
+        return [spelled.get(index, f"[gap{index}]") for index in range(max(spelled) + 1)]
+
+    def description(self) -> str:
+        normalizer = self.backend.normalizer
+        if not isinstance(normalizer, tokenizers.normalizers.BertNormalizer):
+            return super().description()
+        strips = (
+            normalizer.lowercase if normalizer.strip_accents is None else normalizer.strip_accents
+        )
+        case = "lower-cased" if normalizer.lowercase else "cased"
+        return f"{super().description()}, {case}, accents {'stripped' if strips else 'kept'}"
+
+    def rules(self) -> Any:
+        definition = json.loads(self.state["json"])
+        return definition["model"]["type"], definition["normalizer"], definition["pre_tokenizer"]
+
+    @functools.cached_property
+    def _cache(self) -> wordpiece_cache.WordPieceCache | None:
+        suits = wordpiece_cache.suits(self.backend)
+        return wordpiece_cache.WordPieceCache(self.backend, self.pieces) if suits else None
+
+    def tokenize(self, lines: Sequence[str]) -> Encoded:
+        return self._cache(lines) if self._cache else self.tokenize_plainly(lines)
+
+    def tokenize_plainly(self, lines: Sequence[str]) -> Encoded:
+        encodings = self.backend.encode_batch(list(lines), add_special_tokens=False)
+        return Encoded.of([e.ids for e in encodings], (_changes(e.word_ids) for e in encodings))
+
+    def detokenize(self, ids: list[int]) -> str:
+        text = self.backend.decode(ids, skip_special_tokens=False)
+        if isinstance(self.backend.model, tokenizers.models.WordPiece):
+            # WordPiece's decoder puts a space between all words, which Chinese does not have.
+            wide = f"[{HAN}\u3000-\u303f\uff00-\uffef]"
+            return re.sub(f"(?<={wide}) | (?={wide})", "", text)
+        return text
+
+    def piece_bytes(self) -> list[bytes]:
+        if isinstance(self.backend.decoder, tokenizers.decoders.ByteLevel):
+            # Byte-level BPE spells a visible byte as itself, and the others from U+0100 on.
+            alphabet = sorted(map(ord, tokenizers.pre_tokenizers.ByteLevel.alphabet()))
+            hidden = (byte for byte in range(256) if byte not in alphabet)
+            byte_of = {code: code if code < 256 else next(hidden) for code in alphabet}
+            spelled = (piece.translate(byte_of) for piece in self.pieces)
+            return [piece.encode("latin-1", "replace") for piece in spelled]
+        return [marked_piece_bytes(piece) for piece in self.pieces]
+
+
+def marked_piece_bytes(piece: str) -> bytes:
+    if re.fullmatch("<0x[0-9A-F]{2}>", piece):
+        return bytes.fromhex(piece[3:5])
+    return piece.removeprefix("##").removeprefix("▁").encode()
+
+
+def _changes(words: list[int | None]) -> Iterable[bool]:
+    return (word != before for word, before in zip(words, [-1, *words], strict=False))

@@ -1,0 +1,64 @@
+"""One token for each character, or for each whitespace-separated word."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import tokenizers
+from tokenizers import decoders, models, pre_tokenizers
+
+from uer.registry import register_tokenizer
+from uer.text.library import LibraryTokenizer
+from uer.text.vocabulary import (
+    VocabularyOptions,
+    counted_vocabulary,
+    default_size,
+    read_vocabulary,
+    special_ids,
+)
+
+
+class SimpleTokenizer(LibraryTokenizer):
+    Options = VocabularyOptions
+
+    @staticmethod
+    def units(line: str) -> Iterable[str]:
+        raise NotImplementedError
+
+    @staticmethod
+    def new_backend(vocabulary: dict[str, int]) -> tokenizers.Tokenizer:
+        raise NotImplementedError
+
+    @classmethod
+    def build_state(cls, options: VocabularyOptions, sample: Iterable[str]) -> dict[str, Any]:
+        if options.vocab_path:
+            pieces = read_vocabulary(options.vocab_path)
+        else:
+            lines = list(sample)
+            units = (unit for line in lines for unit in cls.units(line))
+            pieces = counted_vocabulary(units, options.vocab_size or default_size(lines))
+        backend = cls.new_backend({piece: index for index, piece in enumerate(pieces)})
+        return cls.state_of(backend, special_ids(pieces))
+
+
+@register_tokenizer("char")
+class CharTokenizer(SimpleTokenizer):
+    units = staticmethod(list)
+
+    @staticmethod
+    def new_backend(vocabulary: dict[str, int]) -> tokenizers.Tokenizer:
+        # BPE without merges gives single characters and still knows the words they are in.
+        backend = tokenizers.Tokenizer(models.BPE(vocabulary, [], unk_token="[UNK]"))
+        backend.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_next")
+        backend.decoder = decoders.Fuse()
+        return backend
+
+
+@register_tokenizer("space")
+class SpaceTokenizer(SimpleTokenizer):
+    units = staticmethod(str.split)
+
+    @staticmethod
+    def new_backend(vocabulary: dict[str, int]) -> tokenizers.Tokenizer:
+        backend = tokenizers.Tokenizer(models.WordLevel(vocabulary, unk_token="[UNK]"))
+        backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+        return backend

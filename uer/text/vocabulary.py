@@ -1,0 +1,99 @@
+"""Vocabulary files, and tokenizers that look pieces up in a list."""
+
+import collections
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from uer.config import option
+from uer.errors import UerError
+from uer.text.base import SPECIAL_TOKENS, Encoded, Tokenizer
+from uer.text.files import read_lines
+
+
+@dataclass
+class VocabularyOptions:
+    vocab_path: str | None = option(None, "a vocabulary file with one token per line")
+    vocab_size: int | None = option(
+        None, "learn a vocabulary of at most this size; by default it suits the corpus", minimum=16
+    )
+
+    def __post_init__(self) -> None:
+        if self.vocab_path and self.vocab_size:
+            raise UerError("Give --vocab_path or --vocab_size, not both.")
+
+
+def read_vocabulary(path: str) -> list[str]:
+    """Each line's first field. Every line up to the last token takes an id, even a blank one."""
+    pieces = [re.split("[ \t]", line)[0] or line[:1] for line in read_lines(path)]
+    while pieces and not pieces[-1]:
+        pieces.pop()
+    missing = [token for token in SPECIAL_TOKENS.values() if token not in pieces]
+    if missing:
+        raise UerError(
+            f"The vocabulary {path} lacks {', '.join(missing)}. Add each on a line of its own, "
+            "or leave out --vocab_path to learn a vocabulary from the corpus."
+        )
+    return pieces
+
+
+def special_ids(pieces: Sequence[str]) -> dict[str, int]:
+    ids = {piece: index for index, piece in enumerate(pieces)}
+    return {role: ids[token] for role, token in SPECIAL_TOKENS.items()}
+
+
+def default_size(lines: Sequence[str]) -> int:
+    """A small corpus cannot train the vectors of a large vocabulary."""
+    return min(max(sum(map(len, lines)) // 100, 1000), 32000)
+
+
+def most_common(pieces: Iterable[str], limit: int) -> list[str]:
+    """By falling count, and by spelling among equals, so that the result is reproducible."""
+    counts = collections.Counter(pieces)
+    return sorted(counts, key=lambda piece: (-counts[piece], piece))[:limit]
+
+
+def counted_vocabulary(pieces: Iterable[str], size: int) -> list[str]:
+    special = list(SPECIAL_TOKENS.values())
+    return special + most_common((p for p in pieces if p not in special), size - len(special))
+
+
+class VocabularyTokenizer(Tokenizer):
+    """The base for a tokenizer that only has to say how a word splits into pieces."""
+
+    Options: ClassVar[type] = VocabularyOptions
+
+    def split(self, word: str) -> Sequence[str]:
+        """The pieces of one whitespace-separated word. Those not in the vocabulary are unknown."""
+        raise NotImplementedError
+
+    @classmethod
+    def learn(cls, lines: list[str], size: int) -> list[str]:
+        """A vocabulary that starts with the special tokens: by default, the commonest pieces."""
+        blank = cls({"pieces": [], "special": {}})
+        words = (word for line in lines for word in line.split())
+        return counted_vocabulary((piece for word in words for piece in blank.split(word)), size)
+
+    @classmethod
+    def build_state(cls, options: VocabularyOptions, sample: Iterable[str]) -> dict[str, Any]:
+        if options.vocab_path:
+            pieces = read_vocabulary(options.vocab_path)
+        else:
+            lines = list(sample)
+            pieces = cls.learn(lines, options.vocab_size or default_size(lines))
+        return {"pieces": pieces, "special": special_ids(pieces)}
+
+    def own_pieces(self) -> list[str]:
+        return self.state["pieces"]
+
+    def tokenize(self, lines: Sequence[str]) -> Encoded:
+        split = [[self.split(word) for word in line.split()] for line in lines]
+        unknown = self.id("unk")
+        return Encoded.of(
+            [[self.piece_ids.get(p, unknown) for word in line for p in word] for line in split],
+            ((index == 0 for word in line for index in range(len(word))) for line in split),
+        )
+
+    def detokenize(self, ids: list[int]) -> str:
+        return " ".join(self.pieces[index] for index in ids)
