@@ -1,0 +1,1 @@
+"""Embeddings, attention, encoders, decoders and heads, all on flat tokens."""

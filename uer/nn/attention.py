@@ -1,0 +1,93 @@
+"""Multi-head attention, and the choice of kernel for a batch."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from uer.data.batch import Layout
+from uer.nn.attention_kernels import Cached, Grid, Kernel, Padded, Sight, VariableLength
+from uer.nn.basics import Linear, with_rows
+from uer.nn.cache import Cache
+from uer.nn.options import TransformerOptions
+
+
+class Rows(NamedTuple):
+    """A layout, and how many rows its tensors have once filler is added."""
+
+    layout: Layout
+    count: int
+
+
+class Rotation:
+    """Rotary positions, pairing each unit with the one half a head further on."""
+
+    def __init__(self, rows: Rows, size: int, theta: float, dtype: torch.dtype) -> None:
+        positions = with_rows(rows.layout.positions, rows.count)
+        frequencies = theta ** -(torch.arange(0, size, 2, device=positions.device) / size)
+        angles = (positions[:, None] * frequencies)[:, None]
+        self.cos = torch.cat([angles.cos(), angles.cos()], -1).to(dtype)
+        self.sin = torch.cat([-angles.sin(), angles.sin()], -1).to(dtype)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        first, second = x.chunk(2, -1)
+        return torch.addcmul(x * self.cos, torch.cat([second, first], -1), self.sin)
+
+
+@dataclass
+class Plan:
+    """All that attention needs to know about a batch."""
+
+    kernel: Kernel
+    rotations: tuple[Rotation, Rotation] | None = None
+
+    @classmethod
+    def of(
+        cls,
+        queries: Rows,
+        keys: Rows | None,
+        sight: Sight,
+        like: Tensor,
+        options: TransformerOptions,
+        *,
+        theta: float | None = None,
+        cache: Cache | None = None,
+        name: str = "",
+    ) -> "Plan":
+        def grid(rows: Rows) -> Grid:
+            return Grid(*rows, options.heads, like.dtype)
+
+        def rotation(rows: Rows) -> Rotation:
+            return Rotation(rows, options.head_size, theta or 1, like.dtype)
+
+        kernel: Kernel
+        if cache is not None or keys is None:
+            assert cache is not None
+            kernel = Cached(queries.layout, keys and keys.layout, sight, grid(queries), cache, name)
+        elif VariableLength.suits(like, options.head_size, sight):
+            kernel = VariableLength(queries.layout, keys.layout, sight)
+        else:
+            query_grid = grid(queries)
+            grids = query_grid, query_grid if keys is queries else grid(keys)
+            kernel = Padded(queries.layout, keys.layout, sight, grids)
+        return cls(kernel, (rotation(queries), rotation(keys)) if theta and keys else None)
+
+
+class Attention(nn.Module):
+    def __init__(self, options: TransformerOptions) -> None:
+        super().__init__()
+        width, bias = options.hidden_size, not options.remove_transformer_bias
+        self.heads, self.head_size = options.heads, options.head_size
+        rate = options.attention_dropout
+        self.rate = options.dropout if rate is None else rate
+        self.query, self.key = Linear(width, width, bias), Linear(width, width, bias)
+        self.value, self.output = Linear(width, width, bias), Linear(width, width, bias)
+
+    def forward(self, x: Tensor, context: Tensor, plan: Plan) -> Tensor:
+        shape = (self.heads, self.head_size)
+        q = self.query(x).unflatten(1, shape)
+        k, v = self.key(context).unflatten(1, shape), self.value(context).unflatten(1, shape)
+        if plan.rotations:
+            q, k = plan.rotations[0](q), plan.rotations[1](k)
+        return self.output(plan.kernel(q, k, v, self.rate if self.training else 0.0).flatten(1))

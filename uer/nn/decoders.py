@@ -1,0 +1,91 @@
+"""Decoders: causal networks that also read an encoder's states."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import Tensor, nn
+
+from uer.config import option
+from uer.data.batch import Batch
+from uer.nn.attention import Attention, Rows
+from uer.nn.basics import Norm, dropout
+from uer.nn.cache import Cache
+from uer.nn.embedding import Embedding
+from uer.nn.encoder import Encoder, last
+from uer.nn.options import TransformerOptions
+from uer.nn.recurrence import RecurrentLayer
+from uer.nn.transformer import Memory, TransformerStack, cross_attention
+
+
+@dataclass
+class DecoderOptions:
+    decoder: Literal["transformer", "lstm"] = option("transformer", "the kind of decoder")
+    decoder_layers_num: int | None = option(
+        None, "by default as many as the encoder has, or at most two for an LSTM", minimum=1
+    )
+
+
+class Decoder(nn.Module):
+    def __init__(self, style: TransformerOptions, vocab_size: int) -> None:
+        super().__init__()
+        self.style = style
+        self.embedding = Embedding(style, vocab_size)
+
+    def forward(self, batch: Batch, memory: Memory | None, cache: Cache | None = None) -> Tensor:
+        """The state of each token. With a cache, only the first call needs the memory."""
+        raise NotImplementedError
+
+
+class TransformerDecoder(Decoder):
+    def __init__(self, style: TransformerOptions, vocab_size: int) -> None:
+        super().__init__(style, vocab_size)
+        self.stack = TransformerStack(style, "causal", is_decoder=True)
+
+    def forward(self, batch: Batch, memory: Memory | None, cache: Cache | None = None) -> Tensor:
+        return last(self.stack(self.embedding(batch), batch, memory=memory, cache=cache))
+
+
+class LstmDecoder(Decoder):
+    """LSTM layers, with attention to the encoder after the first."""
+
+    def __init__(self, style: TransformerOptions, vocab_size: int) -> None:
+        super().__init__(style, vocab_size)
+        width = style.hidden_size
+        self.layers = nn.ModuleList(
+            RecurrentLayer(nn.LSTM, (width, width), style.dropout) for _ in range(style.layers_num)
+        )
+        self.norms = nn.ModuleList(Norm(width, style) for _ in self.layers)
+        self.cross_attention, self.cross_attention_norm = Attention(style), Norm(width, style)
+
+    def forward(self, batch: Batch, memory: Memory | None, cache: Cache | None = None) -> Tensor:
+        x = self.embedding(batch)
+        cross = cross_attention(Rows(batch.layout, len(x)), memory, x, self.style, cache)
+        for index, (layer, norm) in enumerate(zip(self.layers, self.norms, strict=True)):
+            x = norm(x + layer(x, batch.layout, cache, f"state.{index}"))
+            if index == 0:
+                attended = dropout(
+                    self.cross_attention(x, *cross), self.style.dropout, self.training
+                )
+                x = self.cross_attention_norm(x + attended)
+        return x
+
+
+def build_decoder(
+    encoder: Encoder, options: DecoderOptions, vocab_size: int | None = None
+) -> Decoder:
+    """A decoder in the encoder's style. Without a `vocab_size`, it shares the word embeddings."""
+    is_lstm = options.decoder == "lstm"
+    layers = min(encoder.style.layers_num, 2) if is_lstm else encoder.style.layers_num
+    style = dataclasses.replace(
+        encoder.style, layers_num=options.decoder_layers_num or layers, segments_num=0
+    )
+    if is_lstm:
+        style.position_embedding = "rotary"  # No table of positions: recurrence knows the order.
+    words = encoder.embedding.word
+    decoder = (LstmDecoder if is_lstm else TransformerDecoder)(
+        style, vocab_size or words.num_embeddings
+    )
+    if vocab_size is None:
+        decoder.embedding.word = words
+    return decoder

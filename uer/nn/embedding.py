@@ -1,0 +1,40 @@
+"""From ids to the first hidden states."""
+
+from torch import Tensor, nn
+
+from uer.data.batch import Batch
+from uer.nn.basics import INIT_STD, Linear, Norm, compute_dtype, dropout
+from uer.nn.options import TransformerOptions
+
+
+class Table(nn.Embedding):
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.weight, std=INIT_STD)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        # On a CPU, the backward pass of an embedding makes one call for each token.
+        return self.weight.index_select(0, ids) if ids.is_cpu else super().forward(ids)
+
+
+class Embedding(nn.Module):
+    """Word, position and segment vectors, summed, normalised and brought to the hidden width."""
+
+    def __init__(self, options: TransformerOptions, vocab_size: int) -> None:
+        super().__init__()
+        width, positions = options.embedding_width, options.position_limit
+        self.rate = options.dropout
+        self.word = Table(vocab_size, width)
+        self.position = Table(positions, width) if positions else None
+        self.segment = Table(options.segments_num, width) if options.segments_num else None
+        self.norm = nn.Identity() if options.remove_embedding_layernorm else Norm(width, options)
+        same = width == options.hidden_size
+        self.projection = nn.Identity() if same else Linear(width, options.hidden_size)
+
+    def forward(self, batch: Batch) -> Tensor:
+        x = self.word(batch.tokens)
+        if self.position is not None:
+            x = x + self.position(batch.layout.positions)
+        if self.segment is not None:
+            x = x + self.segment(batch.segments.clamp(max=self.segment.num_embeddings - 1))
+        x = self.norm(x).to(compute_dtype(x))
+        return self.projection(dropout(x, self.rate, self.training))

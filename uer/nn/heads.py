@@ -1,0 +1,68 @@
+"""Heads: from hidden states to scores over tokens or classes."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from uer.nn.basics import ACTIVATIONS, INIT_STD, Linear, Norm, dropout, rounded_rows, with_rows
+from uer.nn.decoders import Decoder
+from uer.nn.encoder import Encoder
+from uer.nn.losses import Term, vocabulary_cross_entropy
+
+
+class VocabularyHead(nn.Module):
+    """Scores every token of a network's vocabulary, from states of `width` (by default its own)."""
+
+    def __init__(
+        self, network: Encoder | Decoder, width: int | None = None, bias: bool = True
+    ) -> None:
+        super().__init__()
+        words, width = network.embedding.word.weight, width or network.style.hidden_size
+        self.projection: nn.Module = nn.Identity()
+        if not network.style.tie_weights:
+            words = nn.Parameter(torch.randn(len(words), width) * INIT_STD)
+        elif width != words.shape[1]:
+            self.projection = nn.Linear(width, words.shape[1], bias=False)
+        self.weight = words
+        self.bias = nn.Parameter(torch.zeros(len(words))) if bias else None
+
+    def transform(self, states: Tensor) -> Tensor:
+        return self.projection(states)
+
+    def forward(self, states: Tensor) -> Tensor:
+        """The logits. To train, use `score`, which never holds them all."""
+        return F.linear(self.transform(states), self.weight, self.bias)
+
+    def score(self, states: Tensor, labels: Tensor) -> Term:
+        filled = with_rows(states, rounded_rows(len(states), states.device))
+        transformed = self.transform(filled)[: len(states)]
+        return vocabulary_cross_entropy(transformed, self.weight, self.bias, labels)
+
+
+class MaskedTokenHead(VocabularyHead):
+    """BERT's: a dense layer and a norm come before the vocabulary."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        style = encoder.style
+        super().__init__(encoder, style.embedding_width)
+        self.activation = ACTIVATIONS[style.hidden_act]
+        self.dense = Linear(
+            style.hidden_size, style.embedding_width, not style.remove_transformer_bias
+        )
+        self.norm = Norm(style.embedding_width, style)
+
+    def transform(self, states: Tensor) -> Tensor:
+        return self.norm(self.activation(self.dense(states)))
+
+
+class SequenceHead(nn.Module):
+    """BERT's pooler and a linear layer: one state for each sequence, to logits."""
+
+    def __init__(self, encoder: Encoder, classes: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.rate = dropout
+        self.pooler = Linear(encoder.hidden_size, encoder.hidden_size)
+        self.output = Linear(encoder.hidden_size, classes)
+
+    def forward(self, states: Tensor) -> Tensor:
+        return self.output(dropout(self.pooler(states).tanh(), self.rate, self.training))
