@@ -1,0 +1,54 @@
+"""Which options each command takes. Flags, `--help` and the flag reference all come from here."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from uer.config import Settings, names_of, option
+from uer.plugins import PluginOptions, load_plugins
+from uer.registry import TARGETS, Registry
+from uer.resources import read_config
+
+Sections = list[tuple[str, type]]
+
+
+@dataclass
+class ConfigOptions:
+    """Config file"""
+
+    config_path: str | None = option(
+        None, "a JSON file whose keys are flag names, or a preset such as bert/mini"
+    )
+
+
+def sections(*classes: type) -> Sections:
+    """An options class's docstring is its heading."""
+    return [(str(options.__doc__), options) for options in classes]
+
+
+def component_sections(registry: Registry) -> Sections:
+    users: dict[type, list[str]] = {}
+    for name, entry in registry.items():
+        for options in [part.options for part in entry] if registry is TARGETS else [entry.Options]:
+            users.setdefault(options, []).append(name)
+    return [(f"{registry.noun.capitalize()} {', '.join(names)}", o) for o, names in users.items()]
+
+
+def read_settings(typed: Mapping[str, Any]) -> Settings:
+    """The settings with their config file read and their plugins imported."""
+    settings = Settings({name: value for name, value in typed.items() if value is not None})
+    if path := settings.take(ConfigOptions).config_path:
+        settings.config = read_config(path)
+    load_plugins(settings.take(PluginOptions).plugin)
+    return settings
+
+
+def require_known(settings: Settings, known: Iterable[tuple[str, type]]) -> None:
+    settings.reject_unknown(names_of(options for _, options in known))
+
+
+def only(options: type, typed: Mapping[str, Any]) -> Any:
+    """For a function that takes one options class and nothing else."""
+    settings = Settings(typed)
+    require_known(settings, sections(options))
+    return settings.take(options)

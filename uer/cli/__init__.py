@@ -1,0 +1,49 @@
+"""The `uer` command. Each verb is a module with `sections` of options and a `run` function."""
+
+import importlib
+import os
+import signal
+import sys
+
+import uer
+from uer.errors import UerError, suggestion
+
+VERBS = {
+    "preprocess": "turn a corpus into a dataset",
+    "pretrain": "train a model, or resume its training",
+    "evaluate": "score a model on a dataset",
+    "fill-mask": "show the likeliest tokens for each [MASK]",
+    "generate": "continue or translate texts",
+    "inspect": "summarise a dataset or a model, and show examples",
+}
+
+
+def main(verb: str | None = None) -> None:
+    arguments = [verb, *sys.argv[1:]] if verb else sys.argv[1:]
+    try:
+        run(arguments)
+        sys.stdout.flush()
+    except UerError as error:
+        print(f"uer: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+
+
+def run(arguments: list[str]) -> None:
+    verb = arguments[0] if arguments else "--help"
+    if verb in ("-h", "--help"):
+        listing = "\n".join(f"  {name:<14}{purpose}" for name, purpose in VERBS.items())
+        print(f"usage: uer COMMAND [--help] ...\n\n{uer.__doc__}\n\n{listing}")
+    elif verb == "--version":
+        print(uer.__version__)
+    elif verb not in VERBS:
+        raise UerError(f"Unknown command {verb!r}.{suggestion(verb, VERBS)} See uer --help.")
+    else:
+        from uer.cli.parser import parse
+
+        command = importlib.import_module(f"uer.cli.{verb.replace('-', '_')}")
+        command.run(**parse(verb, VERBS[verb], command, arguments[1:]))

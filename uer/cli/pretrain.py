@@ -1,0 +1,4 @@
+from uer.pretraining import pretrain, pretrain_sections
+
+sections = pretrain_sections
+run = pretrain

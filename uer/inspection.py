@@ -1,0 +1,172 @@
+"""`uer.inspect`: what a dataset or a model holds, and how a target sees the data."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from uer.catalogue import Sections, component_sections, read_settings, require_known, sections
+from uer.config import Settings, option
+from uer.data import storage
+from uer.data.dataset import Dataset
+from uer.data.example import Example
+from uer.data.loader import LoaderContext, SequenceOptions
+from uer.data.schema import Schema
+from uer.data.stream import Stream
+from uer.errors import UerError
+from uer.plugins import PluginOptions
+from uer.registry import TARGETS
+from uer.text.base import Tokenizer
+from uer.training.architecture import Objective, TargetChoice
+from uer.training.model_file import ModelFile
+from uer.training.reporting import as_json
+
+MOST_MEASURED = 1_000_000
+Rows = list[tuple[str, str]]
+
+
+@dataclass
+class InspectOptions:
+    """Inspection"""
+
+    dataset_path: str | None = option(None, "a dataset")
+    load_model_path: str | None = option(None, "or a model")
+    examples: int = option(
+        0, "show so many of a dataset's examples as the model sees them", minimum=0
+    )
+    seed: int = option(7, "decides which examples, and their masks", minimum=0)
+
+
+def inspect_sections() -> Sections:
+    own = sections(InspectOptions, PluginOptions, TargetChoice, SequenceOptions)
+    return own + component_sections(TARGETS)
+
+
+def inspect(path: str | os.PathLike[str] | None = None, /, **typed: Any) -> str:
+    """A readable summary of a dataset or a model."""
+    settings = read_settings(typed)
+    require_known(settings, inspect_sections())
+    options = settings.take(InspectOptions)
+    paths = [
+        os.fspath(each) for each in (path, options.dataset_path, options.load_model_path) if each
+    ]
+    if len(paths) != 1:
+        raise UerError("Name one dataset or model to inspect.")
+    content = storage.load(paths[0], "dataset", "model", "checkpoint")
+    if content["kind"] != "dataset":
+        if options.examples:
+            raise UerError(f"--examples needs a dataset, but {paths[0]} is a {content['kind']}.")
+        return table([(content["kind"], paths[0]), *_model_rows(ModelFile.open(paths[0]))])
+    dataset = Dataset(content, paths[0])
+    parts = [table(summary(dataset) + _length_rows(dataset))]
+    if options.examples:
+        parts += _examples(dataset, settings, options)
+    return "\n\n".join(parts)
+
+
+def table(rows: Rows) -> str:
+    width = max(len(label) for label, _ in rows)
+    return "\n".join(f"{label:<{width}}  {text}" for label, text in rows)
+
+
+def summary(dataset: Dataset) -> Rows:
+    counts = dataset.summary
+    left_out = ", ".join(f"{count:,} {what}" for what, count in counts["left_out"].items())
+    return [
+        ("dataset", f"{dataset.name} ({dataset.layout} layout)"),
+        *_schema_rows(dataset.schema),
+        ("documents" if dataset.layout == "documents" else "records", f"{counts['records']:,}"),
+        ("lines", f"{counts['lines']:,}"),
+        ("tokens", f"{counts['tokens']:,}"),
+        ("unknown", f"{counts['unknown_rate']:.3%}"),
+        ("left out", left_out or "nothing"),
+    ]
+
+
+def _schema_rows(schema: Schema) -> Rows:
+    tokenizers = {"tokenizer": schema.tokenizer, "target tokenizer": schema.own_target_tokenizer}
+    rows = [(role, t.description()) for role, t in tokenizers.items() if t]
+    for column, names in schema.names.items():
+        rows.append(
+            (column, f"{len(names):,} values: {', '.join(names[:10])}{', ...' * (len(names) > 10)}")
+        )
+    return rows
+
+
+def _length_rows(dataset: Dataset) -> Rows:
+    def spread(count: int, first_token: Any) -> str:
+        units = np.arange(0, count, -(-count // MOST_MEASURED))
+        lengths = first_token(units + 1) - first_token(units)
+        low, median, high, top = np.percentile(lengths, [0, 50, 95, 100])
+        sampled = f" (of {len(units):,} sampled)" if len(units) < count else ""
+        return f"min {low:,.0f}, median {median:,.0f}, mean {lengths.mean():,.1f}, 95% {high:,.0f}, max {top:,.0f}{sampled}"
+
+    offsets = dataset.line_offsets
+    defaults = " ".join(f"{name}={value}" for name, value in dataset.content["defaults"].items())
+    return [
+        ("tokens a line", spread(len(dataset.lines), lambda lines: offsets[lines])),
+        (
+            "tokens a record",
+            spread(len(dataset.records), lambda r: offsets[dataset.record_offsets[r]]),
+        ),
+        ("defaults", defaults or "none"),
+    ]
+
+
+def _model_rows(file: ModelFile) -> Rows:
+    values = sum({w.data_ptr(): w.numel() for w in file.weights.values()}.values())
+    return [
+        ("step", f"{file.step:,}"),
+        ("parameters", f"{values:,}"),
+        *_schema_rows(file.schema),
+        *((line["split"], as_json(line)) for line in file.metrics),
+        *(
+            (f"--{name}", as_json(value))
+            for name, value in file.settings.items()
+            if value not in (None, [])
+        ),
+    ]
+
+
+def _examples(dataset: Dataset, settings: Settings, options: InspectOptions) -> list[str]:
+    usual = {"labelled": "cls", "parallel": "s2s"}.get(dataset.layout, "bert")
+    settings.fallbacks |= {"target": usual} | dataset.content["defaults"]
+    objective, sequences = Objective(settings), settings.take(SequenceOptions)
+    settings.reject_unused(f"--target {objective.name}")
+    schema = objective.extended(dataset.schema)
+    context = LoaderContext(
+        dataset.read_as(schema, dataset.name), sequences, objective.visibility[0]
+    )
+    stream = Stream([objective.examples(context)], [], options.seed)
+    return [show(example, schema) for example in stream.examples(range(options.examples), 0.0)]
+
+
+def show(example: Example, schema: Schema) -> str:
+    def spelled(ids: np.ndarray, tokenizer: Tokenizer) -> str:
+        return " ".join(tokenizer.pieces[index] for index in ids)
+
+    rows = [("input", spelled(example.tokens, schema.tokenizer))]
+    if example.segments is not None:
+        rows.append(("segments", " + ".join(map(str, np.bincount(example.segments))) + " tokens"))
+    decoded = example.decoder_tokens
+    if decoded is not None:
+        rows.append(("decoder", spelled(decoded, schema.target_tokenizer)))
+    for term, (labels, at) in example.terms.items():
+        ids = labels[:, 0] if labels.ndim == 2 else labels
+        # Labels are shown as tokens unless they look like classes, flags or numbers.
+        is_text = ids.dtype.kind == "i" and (
+            len(ids) > 1 or (at is not None and at[:1].tolist() not in ([0], [-1]))
+        )
+        if is_text and at is not None and len(at) == len(ids):
+            text = " ".join(
+                f"{p}:{schema.tokenizer.pieces[i]}" for p, i in zip(at, ids, strict=True)
+            )
+        elif is_text and decoded is not None and len(decoded) == len(ids):
+            text = spelled(ids, schema.target_tokenizer)
+        elif "label" in schema.names and ids.dtype.kind == "i" and len(ids) == 1:
+            text = schema.names["label"][ids[0]]
+        else:
+            text = " ".join(f"{value:g}" for value in labels.astype(float).ravel())
+        rows.append((term, text))
+    return table(rows)

@@ -1,0 +1,181 @@
+"""`uer.load`: a trained model, ready to use."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+
+from uer.catalogue import only
+from uer.config import Settings, option
+from uer.data.dataset import Dataset
+from uer.errors import UerError
+from uer.generation import GenerationOptions, generate
+from uer.mask_filling import Candidate, FillOptions, fill_masks
+from uer.nn.encoder import Encoder
+from uer.nn.heads import MaskedTokenHead
+from uer.opening import open_model
+from uer.plugins import PluginOptions, load_plugins
+from uer.registry import ENCODERS
+from uer.training.architecture import Architecture, choose_encoder
+from uer.training.budget import BatchOptions
+from uer.training.compute import PrecisionOptions, autocast, keeping_freed_memory
+from uer.training.evaluation import evaluate
+from uer.training.generative import GenerativeLoss
+from uer.training.model_file import ModelFile
+from uer.training.network import Network
+from uer.training.placement import DeviceOptions
+from uer.training.reporting import read_metrics
+from uer.training.world import World
+
+T = TypeVar("T")
+
+
+@dataclass
+class LoadOptions(PluginOptions, PrecisionOptions, DeviceOptions):
+    """Model"""
+
+    load_model_path: str = option("out/model.bin", "a model or a checkpoint")
+
+
+@dataclass
+class EvaluationOptions:
+    """Evaluation"""
+
+    dataset_path: str = option("dataset.pt", "the dataset to score, all of it")
+    batch_size: int | None = option(None, "by default as in training", minimum=1)
+    seq_length: int | None = option(None, "by default as in training", minimum=5)
+
+
+class Model:
+    """Each method that takes texts takes one, or any iterable of them."""
+
+    def __init__(self, file: ModelFile, device_type: str = "cpu", precision: str = "auto") -> None:
+        self.file, self.settings, self.schema = file, file.settings, file.schema
+        self.tokenizer = file.schema.tokenizer
+        self.device = torch.device(device_type)
+        self.precision = only(PrecisionOptions, {"precision": precision}).resolve(device_type)
+
+    def __repr__(self) -> str:
+        return f"<uer.Model {self.file.name}: {' '.join(self.settings['target'])}, step {self.file.step}>"
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The last held-out scores or, if nothing was held out, the last training scores."""
+        return self.file.metrics[-1] if self.file.metrics else {}
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        """The lines of the metrics.jsonl beside the model."""
+        return read_metrics(Path(f"{self.file.name}.logs"))
+
+    @functools.cached_property
+    def encoder(self) -> Encoder:
+        """A torch module from a Batch to hidden states. It needs no target's plugin."""
+        name, options = choose_encoder(Settings(self.settings))
+        with torch.random.fork_rng([]):
+            encoder = ENCODERS[name](options, len(self.tokenizer))
+        return self._with_weights(encoder, "encoder.")
+
+    @functools.cached_property
+    def network(self) -> Network:
+        """The encoder with its heads."""
+        if not self.file.has_targets:
+            raise UerError(
+                f"{self.file.name} has no head that can be used: its target is "
+                f"{' '.join(self.settings['target']) or 'none'}. If a plugin defines that, pass it as --plugin."
+            )
+        encoder = self.encoder
+        with torch.random.fork_rng([]):
+            network = Architecture(Settings(self.settings)).network(self.schema, encoder)
+        return self._with_weights(network, "")
+
+    def _with_weights(self, module: Any, prefix: str) -> Any:
+        weights = self.file.weights.items()
+        try:
+            module.load_state_dict(
+                {k.removeprefix(prefix): v for k, v in weights if k.startswith(prefix)}
+            )
+        except RuntimeError as error:
+            raise UerError(
+                f"{self.file.name} does not fit its settings or plugin. {error}"
+            ) from None
+        return module.to(self.device).eval()
+
+    @contextlib.contextmanager
+    def inferring(self) -> Iterator[None]:
+        with torch.no_grad(), autocast(self.device, self.precision), keeping_freed_memory():
+            yield
+
+    def part(self, kind: type[T], purpose: str) -> T:
+        """The first of the network's modules that is of this kind."""
+        found = next((part for part in self.network.loss.modules() if isinstance(part, kind)), None)
+        if found is None:
+            target = " ".join(self.settings["target"])
+            raise UerError(f"{self.file.name} was trained with --target {target}, but {purpose}.")
+        return found
+
+    def evaluate(self, dataset_path: str | os.PathLike[str], **typed: Any) -> dict[str, Any]:
+        """One line of metrics for a whole dataset, masked as held-out data is in training."""
+        options = only(EvaluationOptions, typed | {"dataset_path": dataset_path})
+        network = self.network
+        changes = {name: value for name, value in vars(options).items() if value is not None}
+        settings = Settings(self.settings | changes)
+        dataset = Dataset.open(options.dataset_path).read_as(self.schema, self.file.name)
+        examples = Architecture(settings).examples(dataset, training=False)
+        batch_size = settings.take(BatchOptions).batch_size
+        with keeping_freed_memory():
+            metrics = evaluate(
+                network, examples, batch_size, self.precision, World(device=self.device)
+            )
+        return {
+            "split": "valid",
+            "step": self.file.step,
+            "elapsed": round(self.file.elapsed, 3),
+        } | metrics
+
+    def fill_mask(self, texts: str | Iterable[str], **typed: Any) -> Any:
+        """For each `[MASK]` in a text, the likeliest tokens with their probabilities."""
+        return _one_or_many(texts, self.stream_fill_mask(_listed(texts), only(FillOptions, typed)))
+
+    def stream_fill_mask(
+        self, texts: Iterable[str], options: FillOptions
+    ) -> Iterator[list[list[Candidate]]]:
+        head = self.part(MaskedTokenHead, "filling masks needs bert or mlm")
+        own = self.network.trainers[0]
+        if any(isinstance(part, Encoder) for part in own.loss.modules()):
+            raise UerError(
+                f"The masked-token head of {self.file.name} belongs to a second network."
+            )
+        return fill_masks(self.encoder, head, self.tokenizer, texts, options, self.inferring)
+
+    def generate(self, prompts: str | Iterable[str], **typed: Any) -> Any:
+        """For a language model, each prompt continued; with a decoder, the text that it writes."""
+        return _one_or_many(
+            prompts, self.stream_generate(_listed(prompts), only(GenerationOptions, typed))
+        )
+
+    def stream_generate(self, prompts: Iterable[str], options: GenerationOptions) -> Iterator[str]:
+        loss = self.part(
+            GenerativeLoss, "generating needs lm, s2s or another target with a decoder"
+        )
+        return generate(self.encoder, loss, prompts, options, self.inferring)
+
+
+def _listed(texts: str | Iterable[str]) -> Iterable[str]:
+    return [texts] if isinstance(texts, str) else texts
+
+
+def _one_or_many(texts: str | Iterable[str], results: Iterator[T]) -> T | list[T]:
+    return list(results)[0] if isinstance(texts, str) else list(results)
+
+
+def load(load_model_path: str | os.PathLike[str], **typed: Any) -> Model:
+    """Opens a model. It imports only the plugins that the caller names, never ones the file does."""
+    options = only(LoadOptions, typed | {"load_model_path": load_model_path})
+    load_plugins(options.plugin)
+    return Model(open_model(options.load_model_path), options.device_type(), options.precision)

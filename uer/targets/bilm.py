@@ -1,0 +1,56 @@
+"""ELMo's two language models: half of each state predicts the next token, half the one before."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uer.data.batch import Batch
+from uer.data.example import Example
+from uer.data.loader import DataLoader
+from uer.data.schema import Schema
+from uer.nn.encoder import Encoder
+from uer.nn.heads import VocabularyHead
+from uer.targets.lm import LmOptions, perplexity
+from uer.training.target import Loss, Terms, Trainer, register_target
+
+
+class BilmDataLoader(DataLoader):
+    layouts = ("documents", "labelled", "parallel")
+    owns_tokens = True
+
+    def annotate(self, example: Example, rng: np.random.Generator) -> None:
+        tokens, last = example.tokens, len(example.tokens) - 1
+        if example.before is not None:
+            tokens[0] = example.before
+        if example.after is not None:
+            tokens[last] = example.after
+        forward = np.arange(last - (example.after is not None))
+        backward = np.arange(1 + (example.before is not None), last + 1)
+        at = np.concatenate([forward, backward])
+        is_backward = np.arange(len(at)) >= len(forward)
+        answers = tokens[np.where(is_backward, at - 1, at + 1)]
+        example.predict("bilm", np.stack([answers, is_backward], axis=1), at=at)
+
+
+class BilmLoss(Loss):
+    def __init__(self, encoder: Encoder, schema: Schema, options: LmOptions) -> None:
+        super().__init__(encoder, schema, options)
+        self.head = VocabularyHead(encoder, encoder.hidden_size // 2, options.has_lmtarget_bias)
+
+    def forward(self, hidden: dict[str, Tensor], batch: Batch) -> Terms:
+        answers, is_backward = batch.labels["bilm"].unbind(1)
+        forward, backward = hidden["bilm"].chunk(2, dim=1)
+        states = torch.where(is_backward[:, None].bool(), backward, forward)
+        return {"bilm": self.head.score(states, answers)}
+
+
+class BilmTrainer(Trainer):
+    visibility = ("split",)
+
+    def metrics(self, metrics: Mapping[str, float]) -> dict[str, float]:
+        return {"perplexity": perplexity(metrics["loss_bilm"])}
+
+
+register_target("bilm", BilmDataLoader, BilmLoss, BilmTrainer, LmOptions)

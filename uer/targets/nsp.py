@@ -1,0 +1,96 @@
+"""Next-sentence prediction. Label 0 is a true continuation; label 1, text of another document."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from uer.config import option
+from uer.data.batch import Batch
+from uer.data.example import Example
+from uer.data.pairs import PairDataLoader
+from uer.data.schema import Schema
+from uer.errors import UerError
+from uer.nn.encoder import Encoder
+from uer.nn.heads import SequenceHead
+from uer.nn.losses import cross_entropy
+from uer.training.target import Loss, Terms, Trainer, register_target
+
+TRIES_FOR_A_LOOKALIKE = 8
+
+
+@dataclass
+class NspOptions:
+    short_seq_prob: float = option(
+        0.1, "the share of pairs cut to a random length", minimum=0, maximum=1
+    )
+
+
+class NspDataLoader(PairDataLoader):
+    def check(self) -> None:
+        if len(self.texts.units) < 2:
+            raise UerError(
+                f"{self.dataset.name} has fewer than two documents, so no pair can have a random "
+                "second half. Put a blank line between documents, or use --target mlm."
+            )
+        super().check()
+
+    def example(self, index: int, rng: np.random.Generator) -> Example:
+        span = self.rows[index].spans[0]
+        shorten, is_random, size, place = rng.random(4).tolist()
+        if self.training and shorten < self.options.short_seq_prob:
+            length = 2 + int(size * (len(span) - 1))
+            span = span[int(place * (len(span) - length + 1)) :][:length]
+        first, second = self.cut(span, rng)
+        if is_random < 0.5:
+            second = self._lookalike(second, self.seq_length - 3 - len(first), rng)
+        return self.frame(first, second).predict("nsp", is_random < 0.5, at=self.summary_position)
+
+    def _lookalike(self, true: range, room: int, rng: np.random.Generator) -> range:
+        """Text of another document that starts, ends and measures like the true second half."""
+        dataset = self.dataset
+        line = dataset.line_at(true.start)
+        own = dataset.document(dataset.record_of(line))
+        starts_line = dataset.line(line).start == true.start
+        ends_line = dataset.line(dataset.line_at(true[-1])).stop == true.stop
+        for _ in range(TRIES_FOR_A_LOOKALIKE):
+            document, start = self._elsewhere(own, rng)
+            line_span = dataset.line(dataset.line_at(start))
+            if starts_line:
+                start = line_span.start
+            elif ends_line:
+                start = max(line_span.stop - len(true), line_span.start)
+            stop = min(start + len(true), document.stop)
+            if not ends_line:
+                if stop - start == len(true):
+                    break
+                continue
+            last = dataset.line(dataset.line_at(stop - 1))
+            ends = [end for end in (last.start, last.stop) if start < end <= start + room]
+            if ends:
+                return range(start, min(ends, key=lambda end: abs(end - stop)))
+        return range(start, stop)
+
+    def _elsewhere(self, own: range, rng: np.random.Generator) -> tuple[range, int]:
+        """Another document, drawn by its length, and a token in it."""
+        tokens = self.texts.tokens
+        choice = int(rng.random() * (len(tokens) - len(own)))
+        token = tokens[choice]
+        token = token if token < own.start else tokens[choice + len(own)]
+        return self.dataset.document(self.dataset.record_of(self.dataset.line_at(token))), token
+
+
+class NspLoss(Loss):
+    def __init__(self, encoder: Encoder, schema: Schema, options: NspOptions) -> None:
+        super().__init__(encoder, schema, options)
+        self.head = SequenceHead(encoder, classes=2)
+
+    def forward(self, hidden: dict[str, Tensor], batch: Batch) -> Terms:
+        return {"nsp": cross_entropy(self.head(hidden["nsp"]), batch.labels["nsp"])}
+
+
+class NspTrainer(Trainer):
+    pass
+
+
+register_target("nsp", NspDataLoader, NspLoss, NspTrainer, NspOptions)

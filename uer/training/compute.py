@@ -1,0 +1,103 @@
+"""How the arithmetic is done: precision, compilation, recomputation and memory."""
+
+import contextlib
+import ctypes
+import functools
+import importlib.util
+import os
+import platform
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+import torch.utils.checkpoint
+
+from uer.config import option
+from uer.errors import UerError
+from uer.nn.basics import Layer
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# Compiling takes about a minute, which only a run of this much work or time wins back.
+FLOPS_WORTH_COMPILING = {"cpu": 5e14, "cuda": 5e16}
+MINUTES_WORTH_COMPILING = 15
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+
+
+@dataclass
+class PrecisionOptions:
+    """Precision"""
+
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = option(
+        "auto", "of matrix products; auto is bf16 where the hardware has it"
+    )
+
+    def resolve(self, device_type: str) -> str:
+        if self.precision != "auto":
+            return self.precision
+        if device_type == "cuda":
+            return "bf16" if torch.cuda.get_device_capability() >= (8, 0) else "fp16"
+        return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+
+
+@dataclass
+class ComputeOptions(PrecisionOptions):
+    """Speed and memory"""
+
+    compile: Literal["auto", "on", "off"] = option("auto", "auto compiles layers for long runs")
+    activation_checkpointing: bool = option(False, "recompute layers in the backward pass")
+    sharding: Literal["none", "optimizer"] = option(
+        "none", "optimizer divides its state among the processes"
+    )
+
+    def compiles(self, device_type: str, flops: float, minutes: float) -> bool:
+        has_compiler = shutil.which(os.environ.get("CXX", "g++")) is not None and (
+            device_type == "cpu" or importlib.util.find_spec("triton") is not None
+        )
+        if self.compile == "on" and not has_compiler:
+            raise UerError("--compile on needs g++, and Triton on a GPU. Use --compile auto.")
+        is_long = flops >= FLOPS_WORTH_COMPILING[device_type] or minutes >= MINUTES_WORTH_COMPILING
+        return has_compiler and (self.compile == "on" or (self.compile == "auto" and is_long))
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    enabled = precision != "fp32"
+    return torch.autocast(device.type, DTYPES[precision] if enabled else None, enabled)
+
+
+def accelerate(network: torch.nn.Module, compile: bool, recompute: bool) -> None:
+    """Layer by layer, so that compiling takes as long for a deep model as for a shallow one."""
+    for layer in network.modules():
+        if isinstance(layer, Layer) and (compile or recompute):
+            fast = layer.forward
+            if compile and layer.compilable:
+                fast = torch.compile(fast, dynamic=True)
+            if recompute:
+                fast = functools.partial(
+                    torch.utils.checkpoint.checkpoint, fast, use_reentrant=False
+                )
+            layer.forward = _while_training(layer, fast, layer.forward)  # type: ignore[method-assign]
+
+
+def _while_training(
+    layer: Layer, fast: Callable[..., Any], plain: Callable[..., Any]
+) -> Callable[..., Any]:
+    return lambda *args: (fast if layer.training and torch.is_grad_enabled() else plain)(*args)
+
+
+@contextlib.contextmanager
+def keeping_freed_memory() -> Iterator[None]:
+    """glibc would hand each step's large tensors back to the kernel, and fault them in again."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_MMAP_MAX, 0)
+    libc.mallopt(M_TRIM_THRESHOLD, -1)
+    try:
+        yield
+    finally:
+        libc.mallopt(M_MMAP_MAX, 65536)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**26)
+        libc.malloc_trim(0)

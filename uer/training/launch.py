@@ -1,0 +1,191 @@
+"""Starts this machine's processes, connects them, and ends them all if one fails."""
+
+import contextlib
+import datetime
+import multiprocessing.connection
+import os
+import pickle
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import time
+import traceback
+import urllib.parse
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from uer.errors import Interrupted, RunError, UerError
+from uer.training.placement import Placement, is_loopback
+from uer.training.world import World
+
+Work = Callable[[World, threading.Event], None]
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
+TIMEOUT = datetime.timedelta(minutes=30)
+MEMORY_ADVICE = (
+    "Lower --batch_size and raise --accumulation_steps to match, or try "
+    "--activation_checkpointing, --sharding optimizer or a shorter --seq_length."
+)
+
+
+class LostContact(RunError):
+    """Only an echo of what went wrong in another process."""
+
+
+def launch(placement: Placement, work: Work) -> None:
+    """Runs `work` as each of this command's ranks. One rank starts no child."""
+    if not placement.spawns:
+        _run_rank(next(iter(placement.ranks)), placement, placement.rendezvous or "", work)
+        return
+    with tempfile.TemporaryDirectory(prefix="uer-") as folder:
+        children = torch.multiprocessing.start_processes(
+            _child, (placement, folder, work), len(placement.ranks), join=False
+        ).processes
+        try:
+            _supervise(dict(zip(placement.ranks, children, strict=True)), Path(folder))
+        finally:
+            for child in children:
+                child.kill()
+                child.join()
+
+
+@contextlib.contextmanager
+def _on_stop_signal(action: Callable[[], None]) -> Iterator[None]:
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = STOP_SIGNALS if in_main_thread else ()
+    previous = {number: signal.signal(number, lambda *_: action()) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _supervise(children: dict[int, Any], folder: Path) -> None:
+    signalled = threading.Event()
+
+    def forward() -> None:
+        signalled.set()
+        for child in children.values():
+            child.terminate()
+
+    with _on_stop_signal(forward):
+        while True:
+            codes = {rank: child.exitcode for rank, child in children.items()}
+            if None not in codes.values() or any(codes.values()):
+                break
+            running = [child.sentinel for rank, child in children.items() if codes[rank] is None]
+            multiprocessing.connection.wait(running)
+    errors = sorted(pickle.loads(file.read_bytes()) for file in folder.glob("*.error"))
+    if errors and not isinstance(errors[0][-1], LostContact):
+        raise errors[0][-1]
+    if signalled.is_set() and any(codes.values()):
+        raise Interrupted("Stopped before training began. Run the same command to continue.")
+    for rank, child in children.items():
+        if errors:
+            child.join(1)  # A process closes its sockets a moment before it counts as dead.
+        if child.exitcode and not (folder / f"{rank}.error").exists():
+            how = signal.strsignal(-child.exitcode) if child.exitcode < 0 else child.exitcode
+            raise RunError(
+                f"Rank {rank} died ({how}), so all were stopped. Run the same command to continue "
+                f"from the last checkpoint. If memory ran out: {MEMORY_ADVICE}"
+            )
+    if errors:
+        raise errors[0][-1]
+
+
+def _child(index: int, placement: Placement, folder: str, work: Work) -> None:
+    rank = list(placement.ranks)[index]
+
+    def fail(error: BaseException) -> None:
+        if not isinstance(error, UerError):
+            error = RunError(f"Rank {rank} failed:\n{''.join(traceback.format_exception(error))}")
+        record = Path(folder, f"{rank}.partial")
+        with contextlib.suppress(OSError):
+            record.write_bytes(
+                pickle.dumps((isinstance(error, LostContact), time.time(), rank, error))
+            )
+            record.rename(record.with_suffix(".error"))
+        sys.stdout.flush()
+        os._exit(error.exit_status)  # Tidying up could wait for ranks that never answer.
+
+    # torch has the kernel send SIGINT when the parent dies, which stops a run like Ctrl-C.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    parent = multiprocessing.parent_process()
+    if parent and parent.is_alive():
+        _run_rank(rank, placement, placement.rendezvous or f"file://{folder}/store", work, fail)
+
+
+def _run_rank(
+    rank: int,
+    placement: Placement,
+    rendezvous: str,
+    work: Work,
+    fail: Callable[[BaseException], None] | None = None,
+) -> None:
+    stop = threading.Event()
+    try:
+        with _explained():
+            world = _connect(rank, placement, rendezvous)
+            with _on_stop_signal(stop.set):
+                work(world, stop)
+    except Exception as error:
+        if fail:
+            fail(error)
+        raise
+    finally:
+        if placement.world_size > 1 and dist.is_initialized():
+            dist.destroy_process_group()
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        text = str(error)
+        if isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in text:
+            raise RunError(f"Out of memory. {MEMORY_ADVICE}") from None
+        if isinstance(error, dist.DistError) or "gloo/transport" in text:
+            raise LostContact(
+                f"Lost contact with another process ({text.splitlines()[0]}). Its own output "
+                "says why. Run the same command to continue from the last checkpoint."
+            ) from None
+        raise
+
+
+def _connect(rank: int, placement: Placement, rendezvous: str) -> World:
+    device = torch.device("cpu")
+    if placement.device_type == "cuda":  # First of all, or every rank would touch GPU 0.
+        device = torch.device("cuda", placement.ranks[rank])
+        torch.cuda.set_device(device)
+    size = placement.world_size
+    if size == 1:
+        return World(device=device)
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(torch.get_num_threads() // placement.neighbours, 1))
+    if placement.neighbours == size or is_loopback(rendezvous):
+        loopback = "lo0" if sys.platform == "darwin" else "lo"
+        os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
+    how: dict[str, Any] = {"init_method": rendezvous}
+    if is_loopback(rendezvous):
+        how = {"store": _loopback_store(rendezvous, rank, size)}
+    dist.init_process_group(placement.backend, rank=rank, world_size=size, timeout=TIMEOUT, **how)
+    return World(rank, size, device, dist.new_group(backend="gloo", timeout=TIMEOUT))
+
+
+def _loopback_store(url: str, rank: int, size: int) -> dist.Store:
+    """Left to itself, a store listens on every interface, whatever address it is given."""
+    parsed = urllib.parse.urlparse(url)
+    host, port, listener = socket.gethostbyname(parsed.hostname or ""), parsed.port or 0, None
+    if rank == 0:
+        try:
+            listener = socket.create_server((host, port)).detach()
+        except OSError as error:
+            raise UerError(f"--master_ip {url}: {error.strerror}. Choose another port.") from None
+    return dist.TCPStore(host, port, size, rank == 0, TIMEOUT, master_listen_fd=listener)

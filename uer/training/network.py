@@ -1,0 +1,70 @@
+"""The one module that DDP wraps: an encoder and the Loss of each target."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+from torch import Tensor, nn
+
+from uer.data.batch import Batch
+from uer.errors import UerError
+from uer.nn.encoder import Encoder
+from uer.nn.losses import Term
+from uer.training.target import Trainer
+
+
+class Score(NamedTuple):
+    loss: Tensor
+    correct: Tensor | None
+    weight: float
+
+
+class Network(nn.Module):
+    def __init__(
+        self, encoder: Encoder, trainers: dict[str, Trainer], weights: Sequence[float]
+    ) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.loss = nn.ModuleDict({name: trainer.loss for name, trainer in trainers.items()})
+        self.trainers, self.weights = list(trainers.values()), weights
+
+    def forward(self, batch: Batch) -> dict[str, Score]:
+        if len(self.trainers) == 1:
+            results = [self.trainers[0].forward(batch)]
+        else:
+            hidden = self.encoder.read(batch)
+            results = [trainer.loss(hidden, batch) for trainer in self.trainers]
+        scores = {}
+        for terms, weight in zip(results, self.weights, strict=True):
+            if not isinstance(terms, dict):
+                raise UerError("A Loss must return a dict from each term's name to its sum.")
+            for name, term in terms.items():
+                loss, correct = term if isinstance(term, Term) else Term(term)
+                if loss.dim():
+                    raise UerError(f"The term {name!r} must be one number: call .sum() on it.")
+                scores[name] = Score(loss, correct, weight)
+        if scores.keys() != batch.labels.keys():
+            raise UerError(
+                f"The Loss returned the terms {sorted(scores)}, but the examples predict "
+                f"{sorted(batch.labels)}. Use the same names in both."
+            )
+        return scores
+
+    def train(self, mode: bool = True) -> Self:
+        """A frozen network inside a Loss, such as a teacher, never uses dropout."""
+        super().train(mode)
+        for part in (part for loss in self.loss.values() for part in loss.children()):
+            if (params := list(part.parameters())) and not any(p.requires_grad for p in params):
+                part.eval()
+        return self
+
+    def trainable(self) -> dict[str, nn.Parameter]:
+        return {name: param for name, param in self.named_parameters() if param.requires_grad}
+
+    def require_gradients(self) -> None:
+        """DDP would otherwise wait for ever for the missing ones, or let the ranks drift apart."""
+        if unused := [name for name, param in self.trainable().items() if param.grad is None]:
+            more = f" and {len(unused) - 3} more" if len(unused) > 3 else ""
+            raise UerError(
+                f"No gradient reached {', '.join(unused[:3])}{more}. Use each parameter in every "
+                "batch, or freeze it with requires_grad_(False)."
+            )

@@ -1,0 +1,75 @@
+"""What a run says before it starts."""
+
+import torch
+
+from uer.training.network import Network
+from uer.training.run import Run
+from uer.training.world import World
+
+SAMPLED_EXAMPLES = 256
+
+
+def tokens_per_update(run: Run) -> float:
+    """An estimate, from the first examples."""
+    examples = run.data.stream.examples(range(SAMPLED_EXAMPLES), progress=0.0)
+    tokens = sum(
+        len(e.tokens) + (0 if e.decoder_tokens is None else len(e.decoder_tokens)) for e in examples
+    )
+    return tokens / len(examples) * run.options.update_size
+
+
+def parameter_count(network: torch.nn.Module) -> int:
+    return sum(param.numel() for param in network.parameters() if param.requires_grad)
+
+
+def describe(
+    run: Run, network: Network, world: World, precision: str, compiled: bool
+) -> list[tuple[str, str]]:
+    options, architecture = run.options, run.options.architecture
+    batches, sizes = options.batches, architecture.encoder_options
+    threads = f"{torch.get_num_threads()} thread{'s' * (torch.get_num_threads() > 1)}"
+    device = torch.cuda.get_device_name() if world.device.type == "cuda" else f"CPU, {threads}"
+    processes = f"{world.size} processes, each " if world.size > 1 else ""
+    lines = [
+        ("target", architecture.objective.name),
+        (
+            "model",
+            f"{architecture.encoder_name}, {sizes.layers_num} x {sizes.hidden_size}, "
+            f"{len(run.schema.tokenizer):,} tokens, {parameter_count(network):,} parameters",
+        ),
+        (
+            "device",
+            f"{processes}{device}; {precision}; {'compiled' if compiled else 'not compiled'}",
+        ),
+    ]
+    parts = [("data", examples) for examples in run.data.training]
+    for role, examples in (*parts, *(("held out", held.examples) for held in run.data.held_out)):
+        dataset = examples.builder.dataset
+        lines.append(
+            (role, f"{dataset.name}: {len(examples):,} examples, {dataset.token_count:,} tokens")
+        )
+        lines += [("note", note) for note in examples.notes()]
+    lines += [("note", note) for note in run.data.notes]
+    update = f"one update of {options.update_size} sequences of up to {architecture.sequences.seq_length} tokens"
+    if options.update_size > batches.batch_size:
+        update += f" ({batches.batch_size} a batch x {batches.accumulation_steps} accumulated x {world.size} processes)"
+    lines.append(("step", update))
+    if architecture.objective.examples_interact:
+        pool = options.update_size
+        lines.append(("pool", f"examples interact: each has {pool - 1} others as negatives"))
+    if steps := run.total_steps:
+        epochs = steps * options.update_size / len(run.data.stream)
+        length = f"{steps:,} steps, {epochs:,.2f} epochs, about {steps * tokens_per_update(run):,.0f} tokens"
+    else:
+        length = f"{options.budget.train_minutes:g} minutes, about {tokens_per_update(run):,.0f} tokens a step"
+    schedule = options.schedule
+    return [
+        *lines,
+        ("length", length),
+        (
+            "optimizer",
+            f"{options.optimization.common.optimizer}, peak rate {schedule.learning_rate:g}, "
+            f"{schedule.scheduler} schedule, {schedule.warmup:.0%} warm-up",
+        ),
+        ("output", str(run.output.final)),
+    ]

@@ -1,0 +1,124 @@
+"""Tells the terminal, train.log, metrics.jsonl and TensorBoard how a run is going."""
+
+import contextlib
+import datetime
+import json
+import math
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from uer.data.storage import replacing
+
+Line = dict[str, Any]
+
+
+def duration(seconds: float) -> str:
+    return str(datetime.timedelta(seconds=round(seconds)))
+
+
+def as_json(line: Any) -> str:
+    """Strict JSON, which has no NaN."""
+    return json.dumps(
+        json.loads(json.dumps(line), parse_constant=lambda _: None), ensure_ascii=False
+    )
+
+
+def read_metrics(folder: Path) -> list[Line]:
+    """The whole lines of metrics.jsonl. A killed run can leave half of one."""
+    path, lines = folder / "metrics.jsonl", []
+    for text in path.read_bytes().splitlines() if path.exists() else ():
+        with contextlib.suppress(ValueError):
+            lines.append(json.loads(text))
+    return lines
+
+
+def scalars(line: Line) -> Iterator[tuple[str, float]]:
+    """A line's figures, with those of each dataset in a mixture."""
+    for name, value in line.items():
+        if isinstance(value, dict):
+            yield from ((f"{name}/{inner}", number) for inner, number in scalars(value))
+        elif name not in ("split", "step"):
+            yield name, value
+
+
+class Silent:
+    """The reporter of every rank but the first."""
+
+    history: list[Line]
+
+    def __init__(self) -> None:
+        self.history = []
+
+    def say(self, text: str) -> None: ...
+
+    def record(self, line: Line, progress: float, seconds_left: float | None = None) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Reporter(Silent):
+    def __init__(self, folder: Path, resumed_step: int | None, quiet: bool) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        self.folder, self.quiet = folder, quiet
+        # What came after the checkpoint is about to happen again.
+        kept = -1 if resumed_step is None else resumed_step
+        self.history = [line for line in read_metrics(folder) if line["step"] <= kept]
+        with replacing(folder / "metrics.jsonl") as file:
+            file.writelines(f"{as_json(line)}\n".encode() for line in self.history)
+        self.board: Any = SummaryWriter(str(folder), purge_step=kept + 1, flush_secs=30)
+        self._warned = False
+
+    @contextlib.contextmanager
+    def _harmless(self) -> Iterator[None]:
+        """A closed terminal or a full disk is no reason to drop the steps since the last save."""
+        try:
+            yield
+        except OSError as error:
+            if not self._warned:
+                self._warned = True
+                with contextlib.suppress(OSError):
+                    print(f"Cannot write the logs: {error}. Training goes on.", file=sys.stderr)
+
+    def _append(self, name: str, text: str) -> None:
+        with self._harmless(), open(self.folder / name, "a", encoding="utf-8") as file:
+            file.write(f"{text}\n")
+
+    def say(self, text: str) -> None:
+        self._append("train.log", text)
+        if not self.quiet:
+            with self._harmless():
+                print(text, flush=True)
+
+    def record(self, line: Line, progress: float, seconds_left: float | None = None) -> None:
+        self.history.append(json.loads(as_json(line)))
+        self._append("metrics.jsonl", as_json(line))
+        with self._harmless():
+            for name, value in scalars(line):
+                self.board.add_scalar(f"{line['split']}/{name}", value, line["step"])
+        figures = [_figure(name, value) for name, value in scalars(line) if _is_shown(name, line)]
+        if seconds_left is not None and progress < 1:
+            figures.append(f"{duration(seconds_left)} left")
+        self.say(f"{line['split']}  step {line['step']:>6} {progress:>4.0%}  {'  '.join(figures)}")
+
+    def close(self) -> None:
+        with self._harmless():
+            self.board.close()
+
+
+def _is_shown(name: str, line: Line) -> bool:
+    if name.startswith("datasets/"):
+        return name.endswith("/loss")
+    if name.startswith("loss_"):
+        return line[name] != line["loss"] and name != "loss_scale"
+    return name not in ("elapsed", "tokens", "grad_norm") and (name != "skipped" or line[name])
+
+
+def _figure(name: str, value: float) -> str:
+    if name == "tokens_per_s":
+        return f"{value:,.0f} tokens/s"
+    if name == "lr" or not math.isfinite(value) or value >= 1e6:
+        return f"{name} {value:.2g}"
+    return f"{name.removeprefix('datasets/')} {value:.{0 if isinstance(value, int) else 3}f}"

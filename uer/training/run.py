@@ -1,0 +1,103 @@
+"""All that one training run needs, resolved and checked before any process starts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from uer.config import Settings, option, values_of
+from uer.data.dataset import Dataset
+from uer.errors import UerError
+from uer.optim.schedules import Schedule
+from uer.plugins import outside, source_digest
+from uer.training.architecture import Architecture
+from uer.training.budget import BatchOptions, Budget
+from uer.training.compute import ComputeOptions
+from uer.training.data import DataOptions, RunData, joint_schema
+from uer.training.model_file import ModelFile, Transfer, continue_from
+from uer.training.network import Network
+from uer.training.output import Output, OutputOptions
+from uer.training.updater import Optimization
+
+
+@dataclass
+class ReportOptions:
+    """Reports"""
+
+    report_steps: int | None = option(
+        None, "report every so many steps; by default every 100, or after 30 seconds", minimum=1
+    )
+    eval_steps: int | None = option(
+        None, "score held-out data every so many steps; by default each tenth or 1,000", minimum=1
+    )
+    quiet: bool = option(False, "write the logs, but print nothing")
+
+
+class RunOptions:
+    """What can be settled without the data."""
+
+    def __init__(self, settings: Settings, world_size: int, source: ModelFile | None) -> None:
+        self.source, self.world_size = source, world_size
+        self.architecture = Architecture(settings)
+        self.optimization = Optimization(settings)
+        self.budget = Budget.of(settings)
+        self.schedule, self.batches = settings.take(Schedule), settings.take(BatchOptions)
+        self.data, self.compute = settings.take(DataOptions), settings.take(ComputeOptions)
+        self.output, self.reports = settings.take(OutputOptions), settings.take(ReportOptions)
+        self.update_size = self.batches.update_size(world_size)
+        if source:
+            source.require_compatible(self.architecture)
+        if self.architecture.objective.examples_interact and self.batches.accumulation_steps > 1:
+            raise UerError(
+                f"The examples of --target {self.architecture.objective.name} interact, so "
+                f"accumulation would shrink their pool from {self.update_size} to "
+                f"{self.batches.batch_size * world_size}. Raise --batch_size or --world_size "
+                "instead; --activation_checkpointing saves memory."
+            )
+
+    @property
+    def decisive(self) -> dict[str, Any]:
+        """The settings that decide the result. The others may change when a run resumes."""
+        values = self.architecture.values | self.optimization.values
+        values |= values_of(self.budget, self.schedule) | {"seed": self.batches.seed}
+        return values | {
+            "dataset_weights": self.data.dataset_weights,
+            "valid_fraction": self.data.valid_fraction,
+        }
+
+    @property
+    def values(self) -> dict[str, Any]:
+        others = (self.batches, self.data, self.compute, self.output, self.reports)
+        return self.decisive | values_of(*others)
+
+
+class Run:
+    def __init__(
+        self, options: RunOptions, datasets: Sequence[Dataset], valid: Sequence[Dataset]
+    ) -> None:
+        self.options, architecture, source = options, options.architecture, options.source
+        schema = joint_schema(datasets)
+        if source:
+            schema = source.schema_for(schema, datasets[0].name)
+        self.schema = architecture.objective.extended(schema)
+        self.data = RunData(
+            datasets, valid, options.data, architecture, self.schema, options.batches.seed
+        )
+        self.total_steps = options.budget.steps(len(self.data.stream), options.update_size)
+        self.classes = [*architecture.classes, options.optimization.factory, type(schema.tokenizer)]
+        decisive = options.decisive | {
+            "batch_size x accumulation_steps x world_size": options.update_size,
+            "the training data": self.data.fingerprints,
+            "the held-out data": self.data.valid_fingerprints,
+            "the pretrained model": source and source.fingerprint,
+        }
+        plugins = sorted({source_digest(each) for each in outside(self.classes)})
+        self.output = Output(options.output, {"settings": decisive, "plugins": plugins})
+
+    def new_network(self) -> tuple[Network, Transfer | None]:
+        """With the same weights in every process."""
+        torch.manual_seed(self.options.batches.seed % 2**64)
+        if self.options.source:
+            return continue_from(self.options.source, self.options.architecture, self.schema)
+        return self.options.architecture.network(self.schema), None

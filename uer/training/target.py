@@ -1,0 +1,99 @@
+"""A target is a DataLoader, a Loss and a Trainer under one name."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from uer.config import NoOptions, flags_of
+from uer.data.batch import Batch
+from uer.data.loader import DataLoader, Visibility
+from uer.data.schema import Schema
+from uer.errors import UerError
+from uer.nn.encoder import Encoder
+from uer.nn.losses import Term
+from uer.registry import TARGETS
+
+Terms = Mapping[str, Term | Tensor]
+
+
+class Loss(nn.Module):
+    """A target's heads. It must not keep the encoder as an attribute; the Trainer has that."""
+
+    def __init__(self, encoder: Encoder, schema: Schema, options: Any) -> None:
+        super().__init__()
+        self.schema, self.options = schema, options
+
+    def forward(self, hidden: dict[str, Tensor], batch: Batch) -> Terms:
+        """Each term's loss as a sum over its labels. `hidden[term]` has the states it reads."""
+        raise NotImplementedError
+
+
+class Trainer:
+    """What the one train loop asks of a target. Every hook has a default that serves most."""
+
+    visibility: ClassVar[tuple[Visibility, ...]] = ("full", "prefix", "split", "causal")
+    """The encoders that cannot see the answer. The first is what the target gets by default."""
+    examples_interact: ClassVar[bool] = False
+    """Whether an example's loss depends on the others in its batch, as in contrastive learning."""
+
+    def __init__(self, encoder: Encoder, loss: Any, options: Any) -> None:
+        self.encoder, self.loss, self.options = encoder, loss, options
+
+    def forward(self, batch: Batch) -> Terms:
+        return self.loss(self.encoder.read(batch), batch)
+
+    def after_update(self, progress: float) -> None:
+        """Runs without gradients after each optimizer step, in every process."""
+
+    def metrics(self, metrics: Mapping[str, float]) -> dict[str, float]:
+        """More figures for a report, derived from its `loss_<term>` and `acc_<term>`."""
+        return {}
+
+    def evaluate(self, loader: Any) -> dict[str, float]:
+        """More figures for a held-out report, from the target's held-out DataLoader."""
+        return {}
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    loader: type[DataLoader]
+    loss: type[Loss]
+    trainer: type[Trainer]
+    options: type
+
+    @property
+    def classes(self) -> tuple[type, ...]:
+        return self.loader, self.loss, self.trainer, self.options
+
+
+def register_target(
+    name: str,
+    loader: type[DataLoader],
+    loss: type[Loss],
+    trainer: type[Trainer] = Trainer,
+    options: type = NoOptions,
+) -> None:
+    """Each of the three classes receives an instance of the `options` dataclass."""
+    for given, base in ((loader, DataLoader), (loss, Loss), (trainer, Trainer)):
+        if not (isinstance(given, type) and issubclass(given, base)):
+            raise UerError(
+                f"register_target({name!r}, ...) takes a DataLoader, a Loss and a Trainer class, "
+                f"in that order, but {given!r} is not a subclass of uer.{base.__name__}."
+            )
+    if not name or "." in name:
+        raise UerError(f"A target's name cannot be empty or hold a dot, as {name!r} does.")
+    flags_of(options)
+    TARGETS.add(name, (Target(name, loader, loss, trainer, options),), _registering_module())
+
+
+def register_combination(name: str, *parts: str) -> None:
+    """A name for targets that are trained together, as `--target first second` would."""
+    TARGETS.add(name, tuple(t for part in parts for t in TARGETS[part]), _registering_module())
+
+
+def _registering_module() -> str:
+    return sys._getframe(2).f_globals["__name__"]
