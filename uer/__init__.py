@@ -11,6 +11,7 @@ _PUBLIC = {
     "uer.pretraining": ["pretrain"],
     "uer.model": ["load", "Model"],
     "uer.verbs": ["evaluate", "fill_mask", "generate"],
+    "uer.exporting": ["export"],
     "uer.inspection": ["inspect"],
     "uer.errors": ["UerError", "RunError", "Interrupted"],
     "uer.config": ["option"],

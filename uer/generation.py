@@ -135,7 +135,7 @@ class Search:
         return max(self.finished)[1]
 
     def advance(self, choices: list[tuple[list[float], list[int]]]) -> list[tuple[int, int]]:
-        """Takes each hypothesis's best next tokens; gives the parent and token of each that goes on."""
+        """From each hypothesis's best next tokens, the parent and token of each that goes on."""
         candidates = [
             (total + score, parent, token)
             for parent, ((total, _), (scores, tokens)) in enumerate(

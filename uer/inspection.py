@@ -100,10 +100,13 @@ def _length_rows(dataset: Dataset) -> Rows:
         lengths = first_token(units + 1) - first_token(units)
         low, median, high, top = np.percentile(lengths, [0, 50, 95, 100])
         sampled = f" (of {len(units):,} sampled)" if len(units) < count else ""
-        return f"min {low:,.0f}, median {median:,.0f}, mean {lengths.mean():,.1f}, 95% {high:,.0f}, max {top:,.0f}{sampled}"
+        middle = f"median {median:,.0f}, mean {lengths.mean():,.1f}"
+        return f"min {low:,.0f}, {middle}, 95% {high:,.0f}, max {top:,.0f}{sampled}"
 
     offsets = dataset.line_offsets
-    defaults = " ".join(f"{name}={value}" for name, value in dataset.content["defaults"].items())
+    defaults = " ".join(
+        f"--{name} {as_json(value)}" for name, value in dataset.content["defaults"].items()
+    )
     return [
         ("tokens a line", spread(len(dataset.lines), lambda lines: offsets[lines])),
         (

@@ -61,7 +61,11 @@ class Model:
         self.precision = only(PrecisionOptions, {"precision": precision}).resolve(device_type)
 
     def __repr__(self) -> str:
-        return f"<uer.Model {self.file.name}: {' '.join(self.settings['target'])}, step {self.file.step}>"
+        return f"<uer.Model {self.file.name}: {self.target}, step {self.file.step}>"
+
+    @property
+    def target(self) -> str:
+        return " ".join(self.settings["target"]) or "none"
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -87,7 +91,7 @@ class Model:
         if not self.file.has_targets:
             raise UerError(
                 f"{self.file.name} has no head that can be used: its target is "
-                f"{' '.join(self.settings['target']) or 'none'}. If a plugin defines that, pass it as --plugin."
+                f"{self.target}. If a plugin defines that, pass it as --plugin."
             )
         encoder = self.encoder
         with torch.random.fork_rng([]):
@@ -115,8 +119,9 @@ class Model:
         """The first of the network's modules that is of this kind."""
         found = next((part for part in self.network.loss.modules() if isinstance(part, kind)), None)
         if found is None:
-            target = " ".join(self.settings["target"])
-            raise UerError(f"{self.file.name} was trained with --target {target}, but {purpose}.")
+            raise UerError(
+                f"{self.file.name} was trained with --target {self.target}, but {purpose}."
+            )
         return found
 
     def evaluate(self, dataset_path: str | os.PathLike[str], **typed: Any) -> dict[str, Any]:
@@ -171,11 +176,11 @@ def _listed(texts: str | Iterable[str]) -> Iterable[str]:
 
 
 def _one_or_many(texts: str | Iterable[str], results: Iterator[T]) -> T | list[T]:
-    return list(results)[0] if isinstance(texts, str) else list(results)
+    return next(results) if isinstance(texts, str) else list(results)
 
 
 def load(load_model_path: str | os.PathLike[str], **typed: Any) -> Model:
-    """Opens a model. It imports only the plugins that the caller names, never ones the file does."""
+    """Opens a model. It imports the plugins that the caller names, and none from the file."""
     options = only(LoadOptions, typed | {"load_model_path": load_model_path})
     load_plugins(options.plugin)
     return Model(open_model(options.load_model_path), options.device_type(), options.precision)

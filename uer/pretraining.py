@@ -79,7 +79,7 @@ def pretrain(**typed: Any) -> Model | None:
 
 def run_with(settings: Settings) -> Model | None:
     source_path = settings.take(StartOptions).pretrained_model_path
-    source = open_model(source_path) if source_path else None
+    source = open_model(source_path, settings) if source_path else None
     data = settings.take(DataOptions)
     has_corpus = bool((settings.config | settings.typed).get("corpus_path"))
     if has_corpus and data.dataset_path:
@@ -116,7 +116,7 @@ def run_with(settings: Settings) -> Model | None:
         work: Any = functools.partial(train, run, notes=notes)
         if placement.spawns:
             paths, names = data.dataset_path or [str(cache)], [each.name for each in datasets]
-            work = _Rebuilt(options.values, paths, names, source_path, plugins, notes)
+            work = _Rebuilt(options.values, paths, names, source_path, settings, plugins, notes)
         launch(placement, work)
     if 0 not in placement.ranks:
         return None
@@ -159,12 +159,13 @@ class _Rebuilt:
     dataset_paths: list[str]
     dataset_names: list[str]
     source_path: str | None
+    given: Settings
     plugins: list[str]
     notes: list[str]
 
     def __call__(self, world: World, stop: threading.Event) -> None:
         load_plugins(self.plugins)
-        source = open_model(self.source_path) if self.source_path else None
+        source = open_model(self.source_path, self.given) if self.source_path else None
         options = RunOptions(Settings(self.values), world.size, source)
         named = zip(self.dataset_paths, self.dataset_names, strict=True)
         datasets = [Dataset(storage.load(path, "dataset"), name) for path, name in named]

@@ -14,6 +14,7 @@ VERBS = {
     "evaluate": "score a model on a dataset",
     "fill-mask": "show the likeliest tokens for each [MASK]",
     "generate": "continue or translate texts",
+    "export": "write a model as a Hugging Face folder",
     "inspect": "summarise a dataset or a model, and show examples",
 }
 

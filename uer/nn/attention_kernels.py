@@ -135,7 +135,8 @@ class VariableLength:
             q, k, v, self.queries.offsets, self.keys.offsets,
             self.queries.sources.shape[1], self.keys.sources.shape[1],
             rate, self.causal, False,
-            window_size_left=self.window, window_size_right=0 if self.causal and self.window else self.window,
+            window_size_left=self.window,
+            window_size_right=0 if self.causal and self.window else self.window,
         )[0]  # fmt: skip
 
 

@@ -22,7 +22,7 @@ from uer.training.target import Loss, Terms, Trainer, register_target
 class ClsOptions:
     pooling: Literal["auto", "first", "last", "mean"] = option(
         "auto",
-        "the state that stands for a text; auto is a transformer's first (last if causal), else the mean",
+        "a text's state; auto is a transformer's first (last if causal), else the mean",
     )
 
     def pooled_position(self, summary_position: int | None) -> int | None:

@@ -42,7 +42,9 @@ class S2sDataLoader(RecordDataLoader):
         for source, target in self.text_lengths():
             sources += np.count_nonzero(source > self.seq_length - 2)
             targets += np.count_nonzero(target > self.target_length)
-        cut = f"{sources:,} sources are cut to --seq_length, and {targets:,} targets to --tgt_seq_length"
+        cut = (
+            f"{sources:,} sources are cut to --seq_length, {targets:,} targets to --tgt_seq_length"
+        )
         return super().notes() + ([cut] if sources or targets else [])
 
 

@@ -156,6 +156,7 @@ class Tokenizer:
 
     def decode(self, ids: Iterable[int]) -> str:
         parts = []
-        for special, run in itertools.groupby(map(int, ids), lambda i: self.is_special[i]):
-            parts += [self.pieces[i] for i in run] if special else [self.detokenize(list(run))]
+        for special, group in itertools.groupby(map(int, ids), lambda i: self.is_special[i]):
+            run = list(group)
+            parts += [self.pieces[i] for i in run] if special else [self.detokenize(run)]
         return " ".join(part.strip() for part in parts)

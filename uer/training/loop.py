@@ -181,7 +181,7 @@ class Loop:
                 f"The checkpoint of step {self.saved.step:,} is intact. " if self.saved.step else ""
             )
             raise RunError(
-                f"The last {failures} updates had a NaN or infinite gradient, so the run stopped at "
+                f"The last {failures} updates had a NaN or infinite gradient, so the run ended at "
                 f"step {self.step:,}. {kept}Try --precision fp32, or a lower --learning_rate."
             )
 

@@ -178,7 +178,7 @@ def _copy(
 
 
 def _copy_token_rows(stored: Tensor, old: Tokenizer, tensor: Tensor, new: Tokenizer) -> None:
-    """Each known token keeps its vector. New ones start near the mean, so the loss does not jump."""
+    """Known tokens keep their vectors. New ones start near the mean, so the loss does not jump."""
     known = torch.tensor([old.piece_ids.get(piece, -1) for piece in new.pieces])
     tensor.mul_(0.1).add_(stored.float().mean(0))
     tensor[known >= 0] = stored[known[known >= 0]].to(tensor.dtype)

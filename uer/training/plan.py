@@ -50,18 +50,20 @@ def describe(
         )
         lines += [("note", note) for note in examples.notes()]
     lines += [("note", note) for note in run.data.notes]
-    update = f"one update of {options.update_size} sequences of up to {architecture.sequences.seq_length} tokens"
-    if options.update_size > batches.batch_size:
-        update += f" ({batches.batch_size} a batch x {batches.accumulation_steps} accumulated x {world.size} processes)"
+    longest, size = architecture.sequences.seq_length, options.update_size
+    update = f"one optimizer update of {size} sequences of up to {longest} tokens"
+    if size > batches.batch_size:
+        factors = batches.batch_size, batches.accumulation_steps, world.size
+        update += " (batch size {} x accumulation {} x world size {})".format(*factors)
     lines.append(("step", update))
     if architecture.objective.examples_interact:
-        pool = options.update_size
-        lines.append(("pool", f"examples interact: each has {pool - 1} others as negatives"))
+        lines.append(("pool", f"examples interact: each has {size - 1} others as negatives"))
+    tokens = tokens_per_update(run)
     if steps := run.total_steps:
-        epochs = steps * options.update_size / len(run.data.stream)
-        length = f"{steps:,} steps, {epochs:,.2f} epochs, about {steps * tokens_per_update(run):,.0f} tokens"
+        epochs = steps * size / len(run.data.stream)
+        length = f"{steps:,} steps, {epochs:,.2f} epochs, about {steps * tokens:,.0f} tokens"
     else:
-        length = f"{options.budget.train_minutes:g} minutes, about {tokens_per_update(run):,.0f} tokens a step"
+        length = f"{options.budget.train_minutes:g} minutes, about {tokens:,.0f} tokens a step"
     schedule = options.schedule
     return [
         *lines,

@@ -76,7 +76,7 @@ class GruEncoder(LstmEncoder):
 
 @register_encoder("bilstm")
 class BiLstmEncoder(LstmEncoder):
-    """ELMo's two stacks, which never meet: the first half of a state looks back, the second ahead."""
+    """ELMo's two stacks, which never meet: half of a state looks back, and half ahead."""
 
     Options = BiLstmOptions
 

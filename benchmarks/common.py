@@ -1,0 +1,45 @@
+"""What the benchmarks share: the data folder, the real command, and the report."""
+
+import json
+import os
+import platform
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+ROOT = Path(__file__).parent.parent
+
+
+def data(relative: str) -> str:
+    if "UER_TEST_DATA" not in os.environ:
+        sys.exit("Set UER_TEST_DATA to the folder that holds corpora/ and vocab/.")
+    return str(Path(os.environ["UER_TEST_DATA"], relative).resolve())
+
+
+def command(verb: str, **flags: object) -> list[str]:
+    words = [sys.executable, str(ROOT / f"{verb}.py")]
+    for name, value in flags.items():
+        words += [f"--{name}", *map(str, value if isinstance(value, list) else [value])]
+    return words
+
+
+def run(verb: str, **flags: object) -> None:
+    subprocess.run(command(verb, **flags), check=True, stdout=subprocess.DEVNULL)
+
+
+def metrics(model: Path, split: str) -> list[dict]:
+    lines = map(json.loads, Path(f"{model}.logs/metrics.jsonl").read_text().splitlines())
+    return [line for line in lines if line["split"] == split]
+
+
+def hardware() -> str:
+    device = torch.cuda.get_device_name() if torch.cuda.is_available() else platform.machine()
+    return f"{device}, {torch.get_num_threads()} threads, torch {torch.__version__}"
+
+
+def spread(values: list[float], digits: int = 0) -> str:
+    median, low, high = statistics.median(values), min(values), max(values)
+    return f"{median:,.{digits}f} ({low:,.{digits}f} to {high:,.{digits}f})"
