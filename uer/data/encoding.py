@@ -3,6 +3,7 @@
 import collections
 import concurrent.futures
 import ctypes
+import functools
 import itertools
 import multiprocessing
 import os
@@ -95,17 +96,18 @@ def encode_chunks(
     chunks: Iterable[list[Line]], schema: Schema, processes: int, plugins: list[str]
 ) -> Iterator[tuple[list[Line], Chunk]]:
     """In corpus order, so the result does not depend on the number of processes."""
-    if processes == 1:
-        yield from ((lines, _encode(schema, *_job(lines))) for lines in chunks)
-        return
-    pool = concurrent.futures.ProcessPoolExecutor(
-        processes, multiprocessing.get_context("spawn"), _start_worker, (schema.state(), plugins)
-    )
+    pool: concurrent.futures.Executor
+    if processes == 1:  # Reading goes on while a tokenizer's library works.
+        pool, encode = concurrent.futures.ThreadPoolExecutor(1), functools.partial(_encode, schema)
+    else:
+        context, setup = multiprocessing.get_context("spawn"), (schema.state(), plugins)
+        pool = concurrent.futures.ProcessPoolExecutor(processes, context, _start_worker, setup)
+        encode = functools.partial(_encode_in_worker)
     pending: collections.deque[tuple[list[Line], concurrent.futures.Future[Chunk]]]
     pending = collections.deque()
     try:
         for lines in chunks:
-            pending.append((lines, pool.submit(_encode_in_worker, *_job(lines))))
+            pending.append((lines, pool.submit(encode, *_job(lines))))
             if len(pending) > 2 * processes:
                 lines, result = pending.popleft()
                 yield lines, result.result()

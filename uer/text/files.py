@@ -11,7 +11,7 @@ from uer.errors import UerError
 MAX_LINE_CHARACTERS = 2**24
 # Stands where bytes did not decode, so that the error can name the line.
 UNDECODABLE = "\udcff"
-codecs.register_error("uer.mark", lambda error: (UNDECODABLE, error.end))  # type: ignore[attr-defined]
+codecs.register_error("uer.mark", lambda error: (UNDECODABLE, error.end))
 
 
 def decode_lines(binary: IO[bytes], name: str, encoding: str = "utf-8") -> Iterator[str]:

@@ -1,9 +1,10 @@
 """The fast path of WordPiece: the library encodes each distinct word once.
 
-BERT's normalizer and pre-tokenizer never look across a space or a Han character, so a line can be
-cut there, and its units encoded apart, with the same ids.
+BERT's normalizer and pre-tokenizer never look across a space, a punctuation mark or a Han
+character, so a line can be cut there, and its units encoded apart, with the same ids.
 """
 
+import collections
 import itertools
 import re
 from collections.abc import Sequence
@@ -15,13 +16,11 @@ from uer.text.base import Encoded
 
 HAN = "\u3400-\u4dbf\u4e00-\u9fff"
 MAX_CACHED_BYTES = 100 * 2**20
-BYTES_PER_ENTRY = 160
-# A cached token is 32 bits: its id, and two flags for Han characters.
-IS_HAN, UNSPACED = 1 << 30, 1 << 29
-ID_BITS = UNSPACED - 1
+BYTES_PER_UNIT = 160
+UNITS_PER_TEXT = 256
 
-_units = re.compile(f" ?[{HAN}]|[^ {HAN}]+").findall
-_is_han_unit = re.compile(f" ?[{HAN}]").match
+_units = re.compile(f"[{HAN}]|[^{HAN}]+").findall
+_is_han = re.compile(f"[{HAN}]").match
 
 
 def suits(backend: tokenizers.Tokenizer) -> bool:
@@ -53,40 +52,54 @@ class WordPieceCache:
         self.backend.add_tokens([tokenizers.AddedToken("\n", normalized=False)])
         prefix = model.continuing_subword_prefix
         self.opens_word = np.array([not piece.startswith(prefix) for piece in pieces] + [True])
+        self.lowers = backend.normalizer.lowercase
         self._clear()
 
     def _clear(self) -> None:
-        self.cache = {"\n": np.int32(self.end).tobytes()}
+        # Looking a new unit up gives it the next number, with no Python code run.
+        self.numbers: dict[bytes, int] = collections.defaultdict(itertools.count(1).__next__)
+        self.numbers[b"\n"] = 0
+        self.ids, self.offsets = np.array([self.end], np.int32), np.array([0, 1], np.int32)
+        self.is_han = np.array([False])
         self.cached_bytes = 0
 
     def __call__(self, lines: Sequence[str]) -> Encoded:
         if self.cached_bytes > MAX_CACHED_BYTES:
             self._clear()
-        units: list[str] = []
-        for line in lines:
-            line = line.replace("\n", " ")
-            units += line.split(" ") if line.isascii() else _units(line)
-            units.append("\n")
-        self._learn(list(set(itertools.filterfalse(self.cache.__contains__, units))))
-        packed = np.frombuffer(b"".join(map(self.cache.__getitem__, units)), np.int32)
-        ids = packed & ID_BITS
-        starts = self.opens_word[ids]
-        # An unspaced run of Han characters is one word until a segmenter cuts it.
-        starts[1:] &= (packed[1:] & UNSPACED == 0) | (packed[:-1] & IS_HAN == 0)
-        is_token = ids != self.end
-        lengths = np.diff(np.flatnonzero(~is_token), prepend=-1) - 1
-        return Encoded(ids[is_token], starts[is_token], lengths)
+        single = (line.replace("\n", " ") for line in lines)
+        spaced = [line if line.isascii() else " ".join(_units(line)) for line in single]
+        text = " \n ".join([*spaced, ""]).encode()
+        # Fewer distinct units leave the library less to do.
+        text = (text.lower() if self.lowers else text).replace(b",", b" ,").replace(b".", b" .")
+        units = text.split(b" ")
+        numbers = np.fromiter(map(self.numbers.__getitem__, units), np.intp, len(units))
+        if len(self.numbers) > len(self.is_han):
+            self._learn()
 
-    def _learn(self, units: list[str]) -> None:
+        firsts = self.offsets[numbers]
+        counts = self.offsets[1:][numbers] - firsts
+        places = counts.cumsum(dtype=np.int32) - counts
+        ids = self.ids[(firsts - places).repeat(counts) + np.arange(counts.sum())]
+        ends = np.flatnonzero(ids == self.end)
+        starts = self.opens_word[ids]
+        # A run of Han characters is one word until a segmenter cuts it. A space in the text
+        # leaves an empty unit, which ends the run.
+        is_han = self.is_han[numbers]
+        starts[places[1:][is_han[1:] & is_han[:-1]]] = False
+        return Encoded(np.delete(ids, ends), np.delete(starts, ends), np.diff(ends, prepend=-1) - 1)
+
+    def _learn(self) -> None:
+        """Encodes the units that were numbered since the last call."""
+        count = len(self.numbers) - len(self.is_han)
+        units = [unit.decode() for unit in itertools.islice(reversed(self.numbers), count)][::-1]
         # Long texts spare the library its cost per call; several let it use every core.
-        texts = ["\n".join(units[at : at + 256]) + "\n" for at in range(0, len(units), 256)]
+        groups = (units[at : at + UNITS_PER_TEXT] for at in range(0, count, UNITS_PER_TEXT))
+        texts = ["\n".join(group) + "\n" for group in groups]
         encodings = self.backend.encode_batch_fast(texts, add_special_tokens=False)
         ids = np.fromiter(itertools.chain.from_iterable(e.ids for e in encodings), np.int32)
         ends = np.flatnonzero(ids == self.end)
-        for unit, end in zip(units, ends.tolist(), strict=True):
-            if len(unit) < 3 and _is_han_unit(unit):
-                ids[end - 1] |= IS_HAN if unit[0] == " " else IS_HAN | UNSPACED
-        packed = ids.tobytes()
-        bounds = itertools.pairwise([-4, *(ends * 4).tolist()])
-        self.cache.update(zip(units, (packed[a + 4 : b] for a, b in bounds), strict=True))
-        self.cached_bytes += len(packed) + sum(map(len, texts)) + BYTES_PER_ENTRY * len(units)
+        offsets = len(self.ids) + ends - np.arange(count)
+        self.offsets = np.concatenate([self.offsets, offsets], dtype=np.int32)
+        self.ids = np.concatenate([self.ids, np.delete(ids, ends)])
+        self.is_han = np.append(self.is_han, np.fromiter(map(_is_han, units), bool, count))
+        self.cached_bytes += ids.nbytes + sum(map(len, texts)) + BYTES_PER_UNIT * count

@@ -42,7 +42,9 @@ class SimpleTokenizer(LibraryTokenizer):
 
 @register_tokenizer("char")
 class CharTokenizer(SimpleTokenizer):
-    units = staticmethod(list)
+    @staticmethod
+    def units(line: str) -> Iterable[str]:
+        return line
 
     @staticmethod
     def new_backend(vocabulary: dict[str, int]) -> tokenizers.Tokenizer:
@@ -55,7 +57,9 @@ class CharTokenizer(SimpleTokenizer):
 
 @register_tokenizer("space")
 class SpaceTokenizer(SimpleTokenizer):
-    units = staticmethod(str.split)
+    @staticmethod
+    def units(line: str) -> Iterable[str]:
+        return line.split()
 
     @staticmethod
     def new_backend(vocabulary: dict[str, int]) -> tokenizers.Tokenizer:
