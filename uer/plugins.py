@@ -91,5 +91,7 @@ def plugins_for_children(components: Iterable[type], flag: str) -> list[str]:
                 f"--{flag} 1."
             )
         if module != "__main__":  # A child imports the main script by itself.
-            plugins.append(path if module in _imported_digests else module)
+            package = module.partition(".")[0]
+            findable = any(finder.find_spec(package, None) for finder in sys.meta_path)
+            plugins.append(module if findable else path)
     return plugins

@@ -28,7 +28,7 @@ from uer.optim.schedules import Schedule
 from uer.plugins import PluginOptions, load_plugins, plugins_for_children
 from uer.preprocessing import Preprocessing, corpus_sections
 from uer.registry import ENCODERS, OPTIMIZERS, TARGETS
-from uer.resources import read_config, shipped
+from uer.resources import read_config, sample_corpus
 from uer.training.architecture import EncoderChoice, Objective, TargetChoice
 from uer.training.budget import BatchOptions, Budget
 from uer.training.compute import ComputeOptions
@@ -93,13 +93,14 @@ def run_with(settings: Settings) -> Model | None:
     placement = place(settings.take(LaunchOptions), may_use_cpu=uses_sample)
     options = RunOptions(settings, placement.world_size, source)
     objective = options.architecture.objective
-    job = None if datasets else Preprocessing(settings, objective.layout, source and source.schema)
+    schema = source.schema if source else None
+    job = None if datasets else Preprocessing(settings, objective.layout, schema)
     chosen = f"--target {objective.name} on the {options.architecture.encoder_name} encoder"
     if unused := settings.reject_unused(f"{chosen}{'' if job else ' and a finished dataset'}"):
         notes.append(f"the config file's {', '.join(unused)} do not apply to {chosen}")
 
     cache = Path(f"{options.output.output_model_path}.dataset.pt")
-    signature = job and job.signature()
+    signature = job.signature() if job else None
     cached = _cached(cache, signature)
     if job:
         datasets = [cached or job.build(cache, options.reports.quiet)]
@@ -126,10 +127,7 @@ def run_with(settings: Settings) -> Model | None:
 
 
 def _use_sample(settings: Settings, tiny: bool) -> str:
-    layout = Objective(settings).layout
-    sample = next(shipped("corpora").glob(f"{layout}.*"), None)
-    if sample is None:
-        raise UerError(f"No bundled sample has the {layout} layout. Give --corpus_path.")
+    sample = sample_corpus(Objective(settings).layout)
     preset = read_config("bert/tiny") if tiny and not settings.config else {}
     name = "-".join(settings.take(TargetChoice).target)
     # Each trial gets a folder of its own, so that trying another flag is never refused.

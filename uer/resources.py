@@ -13,6 +13,13 @@ def shipped(folder: str) -> Path:
     return package / folder if (package / folder).is_dir() else package.parent / folder
 
 
+def sample_corpus(layout: str) -> Path:
+    sample = next(shipped("corpora").glob(f"{layout}.*"), None)
+    if sample is None:
+        raise UerError(f"No bundled sample has the {layout} layout. Give data of your own.")
+    return sample
+
+
 def presets() -> dict[str, Path]:
     root = shipped("models")
     return {

@@ -80,6 +80,7 @@ class Batch:
     labels: dict[str, Tensor] = field(default_factory=dict)
     at: dict[str, Tensor | None] = field(default_factory=dict)
     """For each term, the indices into `tokens` that it reads, or None for all."""
+    columns: dict[str, Tensor] = field(default_factory=dict)
     read: Selection | None = None
     decoder: "Batch | None" = None
 
@@ -127,10 +128,15 @@ def collate(examples: Sequence[Example]) -> Batch:
             segments[start : start + len(example.tokens)] = example.segments
     batch = Batch(torch.from_numpy(tokens), torch.from_numpy(segments), Layout.of(lengths))
 
+    for name in examples[0].columns:
+        batch.columns[name] = _joined([np.asarray(e.columns[name]) for e in examples])
+        if len(batch.columns[name]) != len(tokens):
+            raise UerError(f"The column {name!r} must have one value for each token.")
+
     at: dict[str, np.ndarray] = {}
     for term in terms:
         labels, positions = zip(*(example.terms[term] for example in examples), strict=True)
-        batch.labels[term] = _label_tensor(labels)
+        batch.labels[term] = _joined(labels)
         if positions[0] is not None:
             at[term] = _flat_positions(term, positions, starts, lengths)
         batch.at[term] = torch.from_numpy(at[term]) if term in at else None
@@ -141,7 +147,7 @@ def collate(examples: Sequence[Example]) -> Batch:
     return batch
 
 
-def _label_tensor(labels: Sequence[np.ndarray]) -> Tensor:
+def _joined(labels: Sequence[np.ndarray]) -> Tensor:
     # An empty list is a float array to NumPy, and must not turn the others' ids into floats.
     given = [each for each in labels if len(each)]
     joined = np.concatenate(given) if given else labels[0].astype(np.int64)

@@ -24,17 +24,14 @@ class Example:
     tokens: np.ndarray
     segments: np.ndarray | None = None
     origin: np.ndarray = None  # type: ignore[assignment]
-    """Each token's index in the dataset, or -1 for a special token."""
+    """From `DataLoader.frame`: each token's index in the dataset, or -1 for a special token."""
     decoder_tokens: np.ndarray | None = None
     before: int | None = None
     after: int | None = None
     """In a window cut from a longer text, the ids of the tokens on either side."""
+    columns: dict[str, np.ndarray] = field(default_factory=dict)
+    """More inputs, with one value for each token."""
     terms: dict[str, Prediction] = field(default_factory=dict)
-
-    @property
-    def text_positions(self) -> np.ndarray:
-        """The positions that hold text, not special tokens."""
-        return (self.origin >= 0).nonzero()[0]
 
     def predict(self, term: str, labels: Any, at: Any = None) -> Self:
         """Adds a loss term, whose count is the number of `labels`.

@@ -1,7 +1,7 @@
 """The base DataLoader: from a dataset's records to examples."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -77,6 +77,11 @@ class DataLoader:
     def added_tokens(cls, options: Any) -> list[str]:
         """Special tokens that the model needs beyond the dataset's vocabulary."""
         return []
+
+    @classmethod
+    def sample_corpus(cls) -> Iterable[Any] | None:
+        """A few records for `check-target`, if no bundled sample has the loader's layout."""
+        return None
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -25,7 +25,8 @@ class Ranges:
 
     @classmethod
     def joined(cls, parts: "list[Ranges]") -> "Ranges":
-        starts, stops = [[], *(p.starts for p in parts)], [[], *(p.stops for p in parts)]
+        none = np.empty(0, np.int64)
+        starts, stops = [none, *(p.starts for p in parts)], [none, *(p.stops for p in parts)]
         return cls(np.concatenate(starts), np.concatenate(stops))
 
     def __len__(self) -> int:

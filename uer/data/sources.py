@@ -130,7 +130,9 @@ class Source:
             raise UerError(f"{self.name}, line {self.line + 1}: cannot be read: {error}.") from None
 
     def _table_records(self, fields: Mapping[str, Field]) -> Iterator[dict[str, str]]:
-        rows = (cells for cells in self._cells() if any(cell.strip() for cell in cells))
+        rows: Iterator[list[str]] = (
+            cells for cells in self._cells() if any(cell.strip() for cell in cells)
+        )
         first = next(rows, None)
         if first is None:
             return
@@ -151,7 +153,7 @@ class Source:
             yield {name: cells[at].strip() for name, at in columns.items() if at < len(cells)}
 
     def _cells(self) -> Iterator[list[str]]:
-        lines = itertools.dropwhile(str.isspace, self.lines())
+        lines: Iterator[str] = itertools.dropwhile(str.isspace, self.lines())
         first = next(lines, "")
         lines = itertools.chain([first], lines)
         if self.format != "csv":

@@ -17,14 +17,14 @@ class Rows(NamedTuple):
     """A layout, and how many rows its tensors have once filler is added."""
 
     layout: Layout
-    count: int
+    height: int
 
 
 class Rotation:
     """Rotary positions, pairing each unit with the one half a head further on."""
 
     def __init__(self, rows: Rows, size: int, theta: float, dtype: torch.dtype) -> None:
-        positions = with_rows(rows.layout.positions, rows.count)
+        positions = with_rows(rows.layout.positions, rows.height)
         frequencies = theta ** -(torch.arange(0, size, 2, device=positions.device) / size)
         angles = (positions[:, None] * frequencies)[:, None]
         self.cos = torch.cat([angles.cos(), angles.cos()], -1).to(dtype)

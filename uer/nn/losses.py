@@ -18,6 +18,8 @@ class Term(NamedTuple):
 
     loss: Tensor
     correct: Tensor | None = None
+    weight: float = 1.0
+    """The term's weight in the total loss. It is reported unweighted."""
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Term:

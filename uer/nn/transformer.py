@@ -30,7 +30,7 @@ def cross_attention(
 ) -> tuple[Tensor, Plan]:
     """The keys' source and the plan. After generation's first step, the cache has the keys."""
     keys = memory and Rows(memory.layout, rounded_rows(len(memory.states), like.device))
-    context = with_rows(memory.states.to(like.dtype), keys.count) if memory and keys else like[:0]
+    context = with_rows(memory.states.to(like.dtype), keys.height) if memory and keys else like[:0]
     return context, Plan.of(queries, keys, Sight(), like, options, cache=cache, name="memory")
 
 
@@ -120,7 +120,7 @@ class TransformerStack(nn.Module):
         """Each layer's output in turn. The last is normalised, and holds `only` those tokens."""
         options, count = self.options, len(x)
         rows = Rows(batch.layout, rounded_rows(count, x.device))
-        x = with_rows(x, rows.count)
+        x = with_rows(x, rows.height)
         cross = cross_attention(rows, memory, x, options, cache) if self.is_decoder else None
         plans: dict[int | None, Plan] = {}
         for index in range(options.layers_num):

@@ -40,8 +40,8 @@ class S2sDataLoader(RecordDataLoader):
     def notes(self) -> list[str]:
         sources = targets = 0
         for source, target in self.text_lengths():
-            sources += np.count_nonzero(source > self.seq_length - 2)
-            targets += np.count_nonzero(target > self.target_length)
+            sources += int((source > self.seq_length - 2).sum())
+            targets += int((target > self.target_length).sum())
         cut = (
             f"{sources:,} sources are cut to --seq_length, {targets:,} targets to --tgt_seq_length"
         )

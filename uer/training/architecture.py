@@ -56,7 +56,7 @@ class Objective:
             raise UerError(f"--target_weights needs one number for each target in {self.name!r}.")
         self.targets: list[Target] = [part for name in choice.target for part in TARGETS[name]]
         self.weights = [w for n, w in zip(choice.target, weights, strict=True) for _ in TARGETS[n]]
-        self.options = [settings.take(target.options) for target in self.targets]
+        self.options: list[Any] = [settings.take(target.options) for target in self.targets]
         self.visibility = [
             seen
             for seen in self.targets[0].trainer.visibility

@@ -77,7 +77,7 @@ def accelerate(network: torch.nn.Module, compile: bool, recompute: bool) -> None
                 fast = functools.partial(
                     torch.utils.checkpoint.checkpoint, fast, use_reentrant=False
                 )
-            layer.forward = _while_training(layer, fast, layer.forward)  # type: ignore[method-assign]
+            layer.forward = _while_training(layer, fast, layer.forward)
 
 
 def _while_training(

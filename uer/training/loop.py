@@ -123,9 +123,7 @@ class Loop:
         self.last_update = rate, norm
         self.step += 1
         self.tokens += agreed.tokens
-        with torch.no_grad():
-            for trainer in self.network.trainers:
-                trainer.after_update(self.progress)
+        self.network.after_update(self.progress)
 
     def _between_updates(self, finished: bool, stop: bool) -> None:
         """The only place where the host waits for the device."""

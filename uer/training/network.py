@@ -1,21 +1,16 @@
 """The one module that DDP wraps: an encoder and the Loss of each target."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Self
 
-from torch import Tensor, nn
+import torch
+from torch import nn
 
 from uer.data.batch import Batch
 from uer.errors import UerError
 from uer.nn.encoder import Encoder
 from uer.nn.losses import Term
 from uer.training.target import Trainer
-
-
-class Score(NamedTuple):
-    loss: Tensor
-    correct: Tensor | None
-    weight: float
 
 
 class Network(nn.Module):
@@ -27,7 +22,7 @@ class Network(nn.Module):
         self.loss = nn.ModuleDict({name: trainer.loss for name, trainer in trainers.items()})
         self.trainers, self.weights = list(trainers.values()), weights
 
-    def forward(self, batch: Batch) -> dict[str, Score]:
+    def forward(self, batch: Batch) -> dict[str, Term]:
         if len(self.trainers) == 1:
             results = [self.trainers[0].forward(batch)]
         else:
@@ -38,10 +33,10 @@ class Network(nn.Module):
             if not isinstance(terms, dict):
                 raise UerError("A Loss must return a dict from each term's name to its sum.")
             for name, term in terms.items():
-                loss, correct = term if isinstance(term, Term) else Term(term)
-                if loss.dim():
+                term = term if isinstance(term, Term) else Term(term)
+                if term.loss.dim():
                     raise UerError(f"The term {name!r} must be one number: call .sum() on it.")
-                scores[name] = Score(loss, correct, weight)
+                scores[name] = term._replace(weight=term.weight * weight)
         if scores.keys() != batch.labels.keys():
             raise UerError(
                 f"The Loss returned the terms {sorted(scores)}, but the examples predict "
@@ -56,6 +51,11 @@ class Network(nn.Module):
             if (params := list(part.parameters())) and not any(p.requires_grad for p in params):
                 part.eval()
         return self
+
+    @torch.no_grad()
+    def after_update(self, progress: float) -> None:
+        for trainer in self.trainers:
+            trainer.after_update(progress)
 
     def trainable(self) -> dict[str, nn.Parameter]:
         return {name: param for name, param in self.named_parameters() if param.requires_grad}

@@ -82,6 +82,7 @@ def place(
         ),
         None,
     )
+    rendezvous: str | None
     if launcher:
         size, ranks, neighbours, rendezvous = _under_launcher(launcher, options, env)
     else:

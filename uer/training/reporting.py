@@ -59,7 +59,7 @@ class Silent:
 
 
 class Reporter(Silent):
-    def __init__(self, folder: Path, resumed_step: int | None, quiet: bool) -> None:
+    def __init__(self, folder: Path, settings: Line, resumed_step: int | None, quiet: bool) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
         self.folder, self.quiet = folder, quiet
@@ -68,6 +68,8 @@ class Reporter(Silent):
         self.history = [line for line in read_metrics(folder) if line["step"] <= kept]
         with replacing(folder / "metrics.jsonl") as file:
             file.writelines(f"{as_json(line)}\n".encode() for line in self.history)
+        with replacing(folder / "settings.json") as file:
+            file.write(json.dumps(settings, indent=2).encode())
         self.board: Any = SummaryWriter(str(folder), purge_step=kept + 1, flush_secs=30)
         self._warned = False
 

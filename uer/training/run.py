@@ -86,6 +86,10 @@ class Run:
         )
         self.total_steps = options.budget.steps(len(self.data.stream), options.update_size)
         self.classes = [*architecture.classes, options.optimization.factory, type(schema.tokenizer)]
+        self.inputs = {
+            "dataset_path": [dataset.name for dataset in datasets],
+            "pretrained_model_path": source.name if source else None,
+        }
         decisive = options.decisive | {
             "batch_size x accumulation_steps x world_size": options.update_size,
             "the training data": self.data.fingerprints,

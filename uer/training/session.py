@@ -46,11 +46,11 @@ def train(run: Run, world: World, stop: threading.Event, notes: Sequence[str] = 
         precision, compiled = choices["precision"], choices["compile"] == "on"
         accelerate(network, compiled, run.options.compute.activation_checkpointing)
 
+        settings = run.options.values | choices | run.inputs
         reporter = Silent()
         if world.rank == 0:
-            reporter = Reporter(
-                run.output.logs, saved["step"] if saved else None, run.options.reports.quiet
-            )
+            resumed_step = saved["step"] if saved else None
+            reporter = Reporter(run.output.logs, settings, resumed_step, run.options.reports.quiet)
         cleanup.callback(reporter.close)
         lines = plan.describe(run, network, world, precision, compiled)
         lines += [("note", note) for note in (*notes, *start.notes)]
@@ -62,7 +62,7 @@ def train(run: Run, world: World, stop: threading.Event, notes: Sequence[str] = 
 
         sharded = run.options.compute.sharding == "optimizer"
         updater = Updater(network, run.options.optimization, world, precision, sharded)
-        loop = Loop(run, updater, reporter, run.options.values | choices, start.best_loss)
+        loop = Loop(run, updater, reporter, settings, start.best_loss)
         if saved:
             loop.restore(saved)
         del saved

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uer.training.network import Score
+from uer.nn.losses import Term
 from uer.training.target import Trainer
 from uer.training.world import World
 
@@ -17,7 +17,7 @@ class Tally:
         self.sums: dict[str, Tensor] = {}
         """For each term: its weighted loss, its loss, its count and, if known, its hits."""
 
-    def add(self, scores: Mapping[str, Score], counts: Mapping[str, int]) -> None:
+    def add(self, scores: Mapping[str, Term], counts: Mapping[str, int]) -> None:
         for term, (loss, correct, weight) in scores.items():
             loss = loss.detach().double()
             sums = [loss * weight, loss, loss.new_full((), counts[term])]

@@ -20,7 +20,7 @@ _sharing = contextvars.ContextVar("sharing", default=False)
 class World:
     rank: int = 0
     size: int = 1
-    device: torch.device = torch.device("cpu")  # noqa: RUF009
+    device: torch.device = torch.device("cpu")
     control: Any = None
     """A gloo group, so that agreeing on a number never waits for a GPU."""
 
