@@ -13,6 +13,9 @@ _PUBLIC = {
     "uer.verbs": ["evaluate", "fill_mask", "generate"],
     "uer.exporting": ["export"],
     "uer.inspection": ["inspect"],
+    "uer.vocabularies": ["vocab"],
+    "uer.checking": ["check_target", "CheckFailed"],
+    "uer.comparing": ["compare"],
     "uer.errors": ["UerError", "RunError", "Interrupted"],
     "uer.config": ["option"],
     "uer.registry": [

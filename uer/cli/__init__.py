@@ -1,5 +1,6 @@
 """The `uer` command. Each verb is a module with `sections` of options and a `run` function."""
 
+import gc
 import importlib
 import os
 import signal
@@ -14,6 +15,9 @@ VERBS = {
     "evaluate": "score a model on a dataset",
     "fill-mask": "show the likeliest tokens for each [MASK]",
     "generate": "continue or translate texts",
+    "vocab": "learn, extend or merge a vocabulary, and report its coverage",
+    "check-target": "test a target for the usual faults",
+    "compare": "show runs' differing settings, final scores and curves",
     "export": "write a model as a Hugging Face folder",
     "inspect": "summarise a dataset or a model, and show examples",
 }
@@ -44,7 +48,12 @@ def run(arguments: list[str]) -> None:
     elif verb not in VERBS:
         raise UerError(f"Unknown command {verb!r}.{suggestion(verb, VERBS)} See uer --help.")
     else:
+        # torch makes many objects that live for ever. Sparing the collector from walking
+        # them, while importing and at exit, saves half a second.
+        gc.disable()
         from uer.cli.parser import parse
 
         command = importlib.import_module(f"uer.cli.{verb.replace('-', '_')}")
+        gc.freeze()
+        gc.enable()
         command.run(**parse(verb, VERBS[verb], command, arguments[1:]))

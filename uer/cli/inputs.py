@@ -47,7 +47,7 @@ def model_of(settings: Settings) -> Model:
     return load(**values_of(settings.take(LoadOptions)))
 
 
-def take(typed: dict[str, Any], options: type) -> tuple[Model, InputOptions, Any]:
+def take(typed: dict[str, Any], options: type[Any]) -> tuple[Model, InputOptions, Any]:
     settings = Settings(typed)
     inputs, own = settings.take(InputOptions), settings.take(options)
     return model_of(settings), inputs, own

@@ -1,0 +1,96 @@
+"""`uer.check_target`: finds the usual faults of a target in seconds, on a tiny model."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from uer.catalogue import Sections, component_sections, read_settings, require_known, sections
+from uer.checking import checks, leaks
+from uer.checking.bench import Bench, Inapplicable
+from uer.config import Settings, option
+from uer.data.dataset import Dataset
+from uer.data.loader import SequenceOptions
+from uer.errors import UerError, suggestion
+from uer.plugins import PluginOptions
+from uer.preprocessing import preprocess
+from uer.registry import ENCODERS, TARGETS
+from uer.resources import sample_corpus
+from uer.training.architecture import Architecture, EncoderChoice, TargetChoice
+
+TINY = {"hidden_size": 32, "layers_num": 2, "heads_num": 2, "dropout": 0.0, "seq_length": 32}
+CHECKS = {
+    "reproducible": checks.reproducible,
+    "gradients": checks.gradients,
+    "sums": checks.sums,
+    "independent": checks.independent,
+    "accumulation": checks.accumulation,
+    "processes": checks.processes,
+    "overfit": checks.overfit,
+    "saving": checks.saving,
+    "leak": leaks.no_leak,
+}
+
+
+class CheckFailed(UerError, AssertionError):
+    exit_status = 1
+
+
+@dataclass
+class CheckOptions:
+    """Checks"""
+
+    dataset_path: str | None = option(None, "check on the start of this dataset, not on a sample")
+    skip_checks: list[str] = option([], f"leave out some of: {', '.join(CHECKS)}")
+
+
+def check_sections() -> Sections:
+    own = sections(CheckOptions, PluginOptions, SequenceOptions, TargetChoice)
+    return (
+        own + component_sections(TARGETS) + sections(EncoderChoice) + component_sections(ENCODERS)
+    )
+
+
+def check_target(*names: str, **typed: Any) -> str:
+    """Returns a report, or raises CheckFailed with it. Keywords are flags, such as `plugin`."""
+    settings = read_settings(typed | ({"target": list(names)} if names else {}))
+    require_known(settings, check_sections())
+    if "target" not in settings.typed:
+        raise UerError("Name the target to check, as in: uer check-target sop --plugin sop.py")
+    settings.fallbacks |= TINY
+    options, architecture = settings.take(CheckOptions), Architecture(settings)
+    settings.reject_unused(f"--target {architecture.objective.name}")
+    for name in options.skip_checks:
+        if name not in CHECKS:
+            raise UerError(f"--skip_checks: no check is named {name!r}.{suggestion(name, CHECKS)}")
+    lines, failed = [], False
+    with tempfile.TemporaryDirectory() as folder, torch.random.fork_rng([]):
+        path = options.dataset_path or _sample_dataset(architecture, Path(folder, "sample.pt"))
+        bench = Bench(Architecture(Settings(architecture.values)), Dataset.open(path), Path(folder))
+        for name, check in CHECKS.items():
+            try:
+                if name in options.skip_checks:
+                    raise Inapplicable("as asked")
+                problem = check(bench)
+            except Inapplicable as reason:
+                lines.append(f"skip  {name:<13} {reason}")
+                continue
+            except UerError as error:
+                problem = str(error)
+            failed = failed or problem is not None
+            lines.append(f"{'FAIL' if problem else 'ok':<5} {name:<13} {problem or check.__doc__}")
+    if failed:
+        raise CheckFailed("\n".join([f"{architecture.objective.name} fails its checks.", *lines]))
+    return "\n".join([*lines, f"{architecture.objective.name} passes."])
+
+
+def _sample_dataset(architecture: Architecture, path: Path) -> str:
+    layout, records = (
+        architecture.objective.layout,
+        architecture.objective.builder.loader.sample_corpus(),
+    )
+    corpus = None if records else sample_corpus(layout)
+    preprocess(records, corpus_path=corpus, layout=layout, dataset_path=path, quiet=True)
+    return str(path)
