@@ -113,9 +113,12 @@ class Tokenizer:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """Equal for tokenizers that are defined alike, whatever tokens targets have added."""
-        own = self.without_added().state
-        return hashlib.sha256(json.dumps(own, sort_keys=True).encode()).hexdigest()
+        """Equal for tokenizers that give the same ids, whatever tokens targets have added."""
+        return hashlib.sha256(json.dumps(self.identity(), sort_keys=True).encode()).hexdigest()
+
+    def identity(self) -> Any:
+        """All that decides the ids of an example, as JSON values."""
+        return self.without_added().state
 
     def description(self) -> str:
         return f"{self.state['name']}, {len(self):,} tokens"

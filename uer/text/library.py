@@ -43,9 +43,33 @@ class LibraryTokenizer(Tokenizer):
         case = "lower-cased" if normalizer.lowercase else "cased"
         return f"{super().description()}, {case}, accents {'stripped' if strips else 'kept'}"
 
+    def definition(self) -> dict[str, Any]:
+        """The content of a tokenizer.json, as the installed library spells it."""
+        return json.loads(self.backend.to_str())
+
     def rules(self) -> Any:
-        definition = json.loads(self.state["json"])
-        return definition["model"]["type"], definition["normalizer"], definition["pre_tokenizer"]
+        definition = self.definition()
+        model = {k: v for k, v in definition["model"].items() if k not in ("vocab", "merges")}
+        return _effective([model, definition["normalizer"], definition["pre_tokenizer"]])
+
+    def ranking(self) -> list[tuple[Any, ...]]:
+        """What chooses among a word's possible pieces: BPE's merges, or Unigram's scores."""
+        model = self.definition()["model"]
+        entries = model["vocab"] if model["type"] == "Unigram" else model.get("merges", [])
+        return [tuple(entry) for entry in entries]
+
+    def identity(self) -> Any:
+        # Corpus text never matches special added tokens, so only the others decide any ids.
+        added = sorted(self.backend.get_added_tokens_decoder().items())
+        words = [token.__getstate__() for _, token in added if not token.special]
+        markers = [self.special.get(role) for role in ("cls", "sep", "mask")]
+        return self.rules(), self.own_pieces(), self.ranking(), words, markers
+
+    def extends(self, other: Tokenizer) -> bool:
+        if not (isinstance(other, LibraryTokenizer) and super().extends(other)):
+            return False
+        inherited = other.ranking()
+        return list(filter(set(inherited).__contains__, self.ranking())) == inherited
 
     @functools.cached_property
     def _cache(self) -> wordpiece_cache.WordPieceCache | None:
@@ -76,6 +100,17 @@ class LibraryTokenizer(Tokenizer):
             spelled = (piece.translate(byte_of) for piece in self.pieces)
             return [piece.encode("latin-1", "replace") for piece in spelled]
         return [marked_piece_bytes(piece) for piece in self.pieces]
+
+
+def _effective(part: Any) -> Any:
+    """Part of a definition, without the differences in spelling that change no id."""
+    if isinstance(part, list):
+        return [_effective(each) for each in part]
+    if not isinstance(part, dict):
+        return part
+    if part.get("type") == "BertNormalizer" and part["strip_accents"] is None:
+        part = part | {"strip_accents": part["lowercase"]}
+    return {k: _effective(v) for k, v in part.items() if v and k != "trim_offsets"}
 
 
 def marked_piece_bytes(piece: str) -> bytes:

@@ -1,16 +1,20 @@
 """Any Hugging Face tokenizer: a tokenizer.json, a folder that holds one, or a hub name."""
 
 import json
+import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import tokenizers
+from tokenizers import implementations, normalizers, pre_tokenizers
 
 from uer.config import option
 from uer.errors import UerError
 from uer.registry import register_tokenizer
+from uer.text.files import read_lines
 from uer.text.library import LibraryTokenizer
 
 USUAL_SPELLINGS = {
@@ -21,6 +25,19 @@ USUAL_SPELLINGS = {
     "mask": ("[MASK]", "<mask>"),
 }
 CONFIG_KEYS = {"cls": ("cls_token", "bos_token"), "sep": ("sep_token", "eos_token")}
+CONFIG_FILES = ("special_tokens_map.json", "tokenizer_config.json")
+NORMALIZER_KEYS = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
+# Other classes keep the same vocabulary files, but split words in code of their own.
+PLAIN_CLASSES = re.compile("(Bert|DistilBert|Electra|GPT2|Roberta)Tokenizer(Fast)?")
+FILE_ENDING = re.compile(r"\.(bin|pt|pth|ckpt|safetensors|json|txt|model)(-\w+)?$")
+
+
+class NoTokenizer(UerError):
+    """A folder holds none of the files that define a tokenizer."""
 
 
 @dataclass
@@ -37,33 +54,92 @@ class HuggingFaceTokenizer(LibraryTokenizer):
         name = options.tokenizer_path
         if not name:
             raise UerError("The huggingface tokenizer needs --tokenizer_path.")
-        file = Path(name) if Path(name).is_file() else _folder(name) / "tokenizer.json"
-        config = file.with_name("tokenizer_config.json")
+        file = Path(name)
+        if not file.is_file():
+            file = folder_of(name, "tokenizer.json", *CONFIG_FILES) / "tokenizer.json"
         try:
-            backend = tokenizers.Tokenizer.from_str(file.read_text("utf-8-sig"))
-            named = json.loads(config.read_bytes()) if config.is_file() else {}
+            config = {k: v for each in CONFIG_FILES for k, v in _read(file.with_name(each)).items()}
+            if file.is_file():
+                backend = tokenizers.Tokenizer.from_str(file.read_text("utf-8-sig"))
+            else:
+                backend = _from_vocabulary(name, config)
+            _configure(backend, config)
+        except UerError:
+            raise
         except Exception as error:  # The library raises nothing more specific.
             raise UerError(
-                f"--tokenizer_path {name}: cannot read a tokenizer.json ({error}). "
+                f"Cannot read the Hugging Face tokenizer {name}: {error}. "
                 "For a plain vocabulary file, use --vocab_path."
             ) from None
-        return cls.state_of(backend, find_special(backend, name, named))
+        return cls.state_of(backend, find_special(backend, name, config))
 
 
-def _folder(name: str) -> Path:
+def is_hub_name(name: str) -> bool:
+    """Whether this is no local path, and is spelled as the hub spells its models."""
+    spelled = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name, re.ASCII)
+    return bool(spelled) and not FILE_ENDING.search(name) and not os.path.lexists(name)
+
+
+def folder_of(name: str, *small_files: str) -> Path:
+    """A local folder, or the cache of a hub name with whichever of these files the hub has."""
     if Path(name).is_dir():
         return Path(name)
-    if name.endswith(".json") or name.startswith((".", "/")):
-        raise UerError(f"--tokenizer_path {name}: no such file or folder.")
+    if not is_hub_name(name):
+        raise UerError(f"{name}: no such file or folder. Check the path.")
     import huggingface_hub
 
     try:
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns="tokenizer*.json"))
-    except (OSError, ValueError) as error:
+        # The client warns if nothing matches, and every model has a config.json.
+        wanted = ["config.json", *small_files]
+        with huggingface_hub.utils.disable_progress_bars():
+            return Path(huggingface_hub.snapshot_download(name, allow_patterns=wanted))
+    except Exception as error:  # Its HTTP library, and so its errors, change with its version.
         raise UerError(
-            f"--tokenizer_path {name}: no such file or folder, and the hub did not supply it "
-            f"({str(error).splitlines()[0]})."
+            f"{name}: no such file or folder, and the Hugging Face hub did not supply it "
+            f"({type(error).__name__}). Check the name, the network and your access."
         ) from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    return json.loads(path.read_bytes()) if path.is_file() else {}
+
+
+def _from_vocabulary(name: str, config: Mapping[str, Any]) -> tokenizers.Tokenizer:
+    """The tokenizer of a model that predates tokenizer.json."""
+    folder = folder_of(name, "vocab.txt", "vocab.json", "merges.txt", "added_tokens.json")
+    words, pieces, merges = (folder / each for each in ("vocab.txt", "vocab.json", "merges.txt"))
+    built: implementations.BaseTokenizer
+    if pieces.is_file() and merges.is_file():
+        built = implementations.ByteLevelBPETokenizer(str(pieces), str(merges))
+    elif words.is_file():
+        ids = {piece: index for index, piece in enumerate(read_lines(str(words)))}
+        built = implementations.BertWordPieceTokenizer(ids)
+    else:
+        raise NoTokenizer(
+            f"{name} has no tokenizer.json, vocab.txt, or vocab.json with merges.txt. Name its "
+            "tokenizer with --tokenizer_path, --vocab_path or --spm_model_path."
+        )
+    kind = config.get("tokenizer_class") or _read(folder / "config.json").get("tokenizer_class")
+    if (kind and not PLAIN_CLASSES.fullmatch(kind)) or config.get("do_basic_tokenize") is False:
+        raise UerError(
+            f"{name} has no tokenizer.json, and UER cannot split words as its "
+            f"{kind or 'do_basic_tokenize'} does. Save a tokenizer.json beside the model."
+        )
+    backend = tokenizers.Tokenizer.from_str(built.to_str())
+    added = {i: {"content": token} for token, i in _read(folder / "added_tokens.json").items()}
+    added |= {int(i): token for i, token in config.get("added_tokens_decoder", {}).items()}
+    backend.add_tokens([tokenizers.AddedToken(**added[index]) for index in sorted(added)])
+    return backend
+
+
+def _configure(backend: tokenizers.Tokenizer, config: Mapping[str, Any]) -> None:
+    """As in transformers, what tokenizer_config.json states beats tokenizer.json."""
+    if isinstance(backend.normalizer, normalizers.BertNormalizer):
+        for key in NORMALIZER_KEYS.keys() & config.keys():
+            setattr(backend.normalizer, NORMALIZER_KEYS[key], config[key])
+    spaced = config.get("add_prefix_space")
+    if isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel) and spaced is not None:
+        backend.pre_tokenizer.add_prefix_space = spaced
 
 
 def find_special(

@@ -1,0 +1,91 @@
+"""Tokenizers are the same when they give the same ids, in whatever files they came."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+import tokenizers
+import transformers as hf
+
+from uer import UerError
+from uer.config import Settings
+from uer.text.choice import TokenizerChoice
+
+PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "cafe", "the", "##s", "北", "京", "##京"]
+TEXT = "The Café cafes 北京 <new> the"
+
+
+def tokenizer(**flags):
+    return TokenizerChoice.of(Settings(flags)).build(())
+
+
+def bert_folder(folder, pieces=PIECES, **config):
+    folder.mkdir(exist_ok=True)
+    (folder / "vocab.txt").write_text("\n".join(pieces) + "\n")
+    config = {"tokenizer_class": "BertTokenizer"} | config
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    return folder
+
+
+def resaved(folder, destination):
+    hf.AutoTokenizer.from_pretrained(folder).save_pretrained(destination)
+    return tokenizer(tokenizer_path=destination / "tokenizer.json")
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {},
+        {"do_lower_case": False},
+        {"strip_accents": False},
+        {"tokenize_chinese_chars": False},
+        {"added_tokens_decoder": {"11": {"content": "<new>", "special": False}}},
+    ],
+)
+def test_a_folder_with_only_a_vocabulary(tmp_path, config):
+    ours = tokenizer(tokenizer_path=bert_folder(tmp_path, **config))
+    assert ours.encode(TEXT) == hf.AutoTokenizer.from_pretrained(tmp_path)(TEXT).input_ids[1:-1]
+    assert ours.fingerprint == resaved(tmp_path, tmp_path / "json").fingerprint
+    plain = tokenizer(vocab_path=tmp_path / "vocab.txt")
+    assert (ours.fingerprint == plain.fingerprint) == (ours.encode(TEXT) == plain.encode(TEXT))
+    assert (ours.fingerprint == plain.fingerprint) == (not config)
+
+
+def test_a_vocabulary_that_needs_other_code_is_refused(tmp_path):
+    with pytest.raises(UerError, match="BertJapaneseTokenizer"):
+        tokenizer(tokenizer_path=bert_folder(tmp_path, tokenizer_class="BertJapaneseTokenizer"))
+
+
+def test_a_larger_vocabulary_extends_a_tokenizer_json(tmp_path):
+    published = resaved(bert_folder(tmp_path / "a"), tmp_path / "json")
+    larger = bert_folder(tmp_path / "b", [*PIECES, "dog"]) / "vocab.txt"
+    assert tokenizer(vocab_path=larger).extends(published)
+    assert tokenizer(vocab_path=larger).fingerprint != published.fingerprint
+    assert not tokenizer(vocab_path=larger, do_lower_case=False).extends(published)
+    assert not published.extends(tokenizer(vocab_path=larger))
+
+
+def test_byte_level_files_and_their_merges(tmp_path):
+    backend = tokenizers.implementations.ByteLevelBPETokenizer()
+    backend.train_from_iterator(
+        [TEXT] * 3, 300, special_tokens=["<|endoftext|>"], show_progress=False
+    )
+    vocabulary, merges = backend.save_model(str(tmp_path))
+    (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "GPT2Tokenizer"}')
+    published = resaved(tmp_path, tmp_path / "json")
+    assert published.encode(TEXT) == hf.AutoTokenizer.from_pretrained(tmp_path)(TEXT).input_ids
+    assert tokenizer(tokenizer_path=tmp_path).fingerprint == published.fingerprint
+    assert tokenizer(vocab_path=vocabulary, merges_path=merges).fingerprint == published.fingerprint
+
+    Path(merges).write_text("".join(Path(merges).read_text().splitlines(keepends=True)[:-1]))
+    fewer = tokenizer(vocab_path=vocabulary, merges_path=merges)
+    assert fewer.encode(TEXT) != published.encode(TEXT)
+    assert fewer.fingerprint != published.fingerprint and not fewer.extends(published)
+
+
+@pytest.mark.skipif("UER_TEST_DATA" not in os.environ, reason="needs UER_TEST_DATA")
+def test_googles_vocabulary_is_its_models_tokenizer(tmp_path):
+    path = Path(os.environ["UER_TEST_DATA"], "vocab/google_uncased_en_vocab.txt")
+    folder = bert_folder(tmp_path, path.read_text().splitlines())
+    assert tokenizer(vocab_path=path).fingerprint == resaved(folder, tmp_path / "json").fingerprint
