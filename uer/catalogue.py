@@ -1,13 +1,19 @@
 """Which options each command takes. Flags, `--help` and the flag reference all come from here."""
 
+import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from uer.config import Settings, names_of, option
+from uer.errors import UerError
+from uer.interop.huggingface import files
+from uer.interop.huggingface.importing import settings_of
 from uer.plugins import PluginOptions, load_plugins
 from uer.registry import TARGETS, Registry
-from uer.resources import read_config
+from uer.resources import presets, read_config
+from uer.text.tokenizers.huggingface import is_hub_name
 
 Sections = list[tuple[str, type]]
 
@@ -17,7 +23,9 @@ class ConfigOptions:
     """Config file"""
 
     config_path: str | None = option(
-        None, "a JSON file whose keys are flag names, or a preset such as bert/mini"
+        None,
+        "a JSON file whose keys are flag names, a preset such as bert/mini, "
+        "or a Hugging Face config.json, folder or hub name",
     )
 
 
@@ -38,9 +46,26 @@ def read_settings(typed: Mapping[str, Any]) -> Settings:
     """The settings with their config file read and their plugins imported."""
     settings = Settings({name: value for name, value in typed.items() if value is not None})
     if path := settings.take(ConfigOptions).config_path:
-        settings.config = read_config(path)
+        settings.config = read_config_path(path)
+        if files.is_config(settings.config):
+            settings.config, settings.fallbacks = settings_of(settings.config, path)
     load_plugins(settings.take(PluginOptions).plugin)
     return settings
+
+
+def read_config_path(name: str) -> dict[str, Any]:
+    """The JSON that `--config_path` names, be it ours or Hugging Face's."""
+    if Path(name).is_dir() and name not in presets():
+        return files.read_config(name)
+    # A preset, or a slip in typing one, must not wait for the network.
+    if not is_hub_name(name) or difflib.get_close_matches(
+        name.removesuffix("_config"), presets(), cutoff=0.85
+    ):
+        return read_config(name)
+    try:
+        return files.read_config(name)
+    except UerError as error:
+        raise UerError(f"--config_path {error} The presets are {', '.join(presets())}.") from None
 
 
 def require_known(settings: Settings, known: Iterable[tuple[str, type]]) -> None:

@@ -1,0 +1,1 @@
+"""The files of other tools. Foreign names live only here."""

@@ -1,0 +1,176 @@
+"""From a ModelFile to a Hugging Face config and its tensors."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from uer.config import Settings
+from uer.errors import UerError
+from uer.interop.huggingface.families import FAMILIES
+from uer.interop.huggingface.family import Config, Family
+from uer.interop.huggingface.heads import HEADS
+from uer.interop.huggingface.links import WORDS, Link, Links, is_output_matrix
+from uer.nn.encoders.transformer import BertEncoder, GptEncoder, TransformerEncoder
+from uer.nn.options import TransformerOptions
+from uer.registry import ENCODERS
+from uer.text.library import LibraryTokenizer
+from uer.training.architecture import choose_encoder
+from uer.training.model_file import ModelFile
+
+
+@dataclass
+class Converted:
+    options: TransformerOptions
+    config: Config
+    tensors: dict[str, Tensor]
+    pipeline: str | None
+    left_out: list[str]
+    """The parts of the model that the architecture has no place for."""
+
+    @property
+    def architecture(self) -> str:
+        return self.config["architectures"][0]
+
+
+def convert(file: ModelFile, family_name: str | None, encoder_only: bool) -> Converted:
+    name, options = choose_encoder(Settings(file.settings))
+    # A plugin's subclass may compute anything with the same tensors.
+    if ENCODERS[name] not in (TransformerEncoder, BertEncoder, GptEncoder):
+        raise UerError(f"{file.name} has --encoder {name}, which no Hugging Face family expresses.")
+    family, options = _choose(file, options, family_name)
+    weights = dict(file.weights)
+    if options.segments_num and not file.settings.get("segments_num", True):
+        weights["encoder.embedding.segment.weight"] = torch.zeros(1, options.embedding_width)
+    config = family.config_of(options, file.schema.tokenizer.special.get("pad"))
+    config |= family.head_switches(options) | _token_ids(file)
+    links = Links(family, options, config)
+    encoder = links.encoder()
+    if lacking := [link for link in encoder if not link.is_in(weights)]:
+        raise UerError(f"{file.name} lacks {', '.join(lacking[0].ours)}, or has another shape.")
+    heads = {} if encoder_only else _heads(file, links)
+
+    prefix = family.prefix if heads else ""
+    tensors = {link.theirs: link.join(weights) for link in encoder} | links.neutral()
+    tensors = {prefix + key: tensor for key, tensor in tensors.items()}
+    for link in (link for head in heads.values() for link in head):
+        if not (options.tie_weights and is_output_matrix(link)):
+            for key in filter(None, (link.theirs, family.aliases.get(link.theirs))):
+                tensors[key] = link.join(weights)
+    used = {key for group in (encoder, *heads.values()) for link in group for key in link.ours}
+    left_out = dict.fromkeys(".".join(key.split(".")[:3]) for key in weights if key not in used)
+
+    target = next(iter(heads), None)
+    ending = "Model" if not target else "ForPreTraining" if len(heads) > 1 else HEADS[target].kind
+    config |= {"architectures": [family.title + ending], "dtype": "float32"}
+    config |= _label_keys(file, target) if target and HEADS[target].classifies else {}
+    return Converted(options, config, tensors, target and HEADS[target].pipeline, list(left_out))
+
+
+def _choose(
+    file: ModelFile, options: TransformerOptions, chosen: str | None
+) -> tuple[Family, TransformerOptions]:
+    """The family that expresses the encoder, by preference its source's, and the options in it."""
+
+    def distance(family: Family) -> tuple[bool, int, bool]:
+        obstacles = family.obstacles(within(family))
+        # A family that sees other positions is not near, however few its other differences are.
+        return "mask" in obstacles, len(obstacles), family.name != preferred
+
+    def within(family: Family) -> TransformerOptions:
+        # BERT must have a segment vector, and one of zeros changes nothing.
+        least = int("segments_num" in family.keys)
+        return dataclasses.replace(options, segments_num=max(options.segments_num, least))
+
+    preferred = file.settings.get("family") or _family_of_tokenizer(file)
+    nearest = FAMILIES[chosen] if chosen else min(FAMILIES.values(), key=distance)
+    obstacles = nearest.obstacles(within(nearest)).items()
+    if not obstacles:
+        return nearest, within(nearest)
+    raise UerError(
+        f"{file.name} has {', '.join(_flag(name, has) for name, (has, _) in obstacles)}, which "
+        f"{f'{chosen} cannot' if chosen else 'no Hugging Face family can'} express with its other "
+        f"settings. For {nearest.name}, train with "
+        f"{' '.join(_flag(name, needs) for name, (_, needs) in obstacles)}."
+    )
+
+
+def _flag(name: str, value: Any) -> str:
+    return f"no --{name}" if value is None else f"--{name} {str(value).lower()}"
+
+
+def _family_of_tokenizer(file: ModelFile) -> str:
+    """RoBERTa computes what BERT does, so only its tokens tell it apart."""
+    tokenizer = file.schema.tokenizer
+    if not isinstance(tokenizer, LibraryTokenizer) or tokenizer.pieces[:2] != ["<s>", "<pad>"]:
+        return "bert"
+    return "xlm-roberta" if tokenizer.definition()["model"]["type"] == "Unigram" else "roberta"
+
+
+def _heads(file: ModelFile, links: Links) -> dict[str, list[Link]]:
+    """The heads to export, by their standard targets."""
+    heads, obstacles = {}, []
+    plugins = [owner for owner in file.settings["target"] if owner not in HEADS]
+    for target in HEADS:
+        is_own = any(key.startswith(f"loss.{target}.head.") for key in file.weights)
+        owners = [target] * is_own + (plugins if target == "mlm" else [])
+        if obstacle := _obstacle(file, links, target):
+            obstacles += [obstacle] * is_own
+        elif found := next(filter(None, (_whole(file, links, target, o) for o in owners)), None):
+            heads[target] = found
+    if obstacles and not heads:
+        raise UerError(f"Cannot export {file.name}: {obstacles[0]}. Pass --encoder_only.")
+    return heads if list(heads) == ["mlm", "nsp"] else dict(list(heads.items())[:1])
+
+
+def _obstacle(file: ModelFile, links: Links, target: str) -> str | None:
+    family, kind = links.family, HEADS[target].kind
+    if kind not in family.heads:
+        return f"transformers' {family.name} has no head like that of --target {target}"
+    given = file.settings | {"has_lmtarget_bias": "loss.lm.head.bias" in file.weights}
+    allowed = {name: [value] for name, value in family.head_needs.get(kind, {}).items()}
+    allowed |= {"pooling": ["auto", "first"]} if kind == "ForSequenceClassification" else {}
+    for name, values in allowed.items():
+        if given.get(name, values[0]) not in values:
+            return f"the {target} head of {family.name} cannot express {_flag(name, given[name])}"
+    return None
+
+
+def _whole(file: ModelFile, links: Links, target: str, owner: str) -> list[Link]:
+    """The links of a head, if `owner` has just the standard one, and on the encoder."""
+    head = links.head(target, len(_labels(file, target)), owner)
+    own = {key for key in file.weights if key.startswith(f"loss.{owner}.")}
+    stored = {key for key in own if key.startswith(f"loss.{owner}.head.")}
+    if stored != {key for link in head for key in link.ours}:
+        return []
+    # With a second network in the Loss, as in ELECTRA, the head may read that one's states.
+    has_network = any(key.endswith(WORDS.removeprefix("encoder")) for key in own)
+    tied = (k for link in head if is_output_matrix(link) for k in link.ours)
+    untied = links.options.tie_weights and not all(
+        torch.equal(file.weights[key], file.weights[WORDS]) for key in tied
+    )
+    fits = all(link.is_in(file.weights) for link in head)
+    return head if fits and not (has_network or untied) else []
+
+
+def _labels(file: ModelFile, target: str) -> list[str]:
+    column = HEADS[target].labels
+    return file.schema.names[column] if column else ["score"]
+
+
+def _label_keys(file: ModelFile, target: str) -> Config:
+    labels = _labels(file, target)
+    keys = {"id2label": dict(enumerate(labels)), "label2id": {n: i for i, n in enumerate(labels)}}
+    return keys | ({} if HEADS[target].labels else {"problem_type": "regression"})
+
+
+def _token_ids(file: ModelFile) -> Config:
+    tokenizer = file.schema.tokenizer
+    start, end = tokenizer.id("cls"), tokenizer.id("sep")
+    return {
+        "vocab_size": len(tokenizer),
+        **dict.fromkeys(("bos_token_id", "cls_token_id"), start),
+        **dict.fromkeys(("eos_token_id", "sep_token_id"), end),
+    }

@@ -1,0 +1,57 @@
+"""Writes an export: all of it or nothing, and only over an earlier one."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+
+from uer.data.storage import nearest_folder
+from uer.errors import RunError, UerError
+from uer.interop.huggingface.card import is_unedited, model_card
+from uer.interop.huggingface.exporting import Converted
+from uer.interop.huggingface.tokenizer_files import as_json, tokenizer_files
+from uer.training.model_file import ModelFile
+
+CARD, CONFIG, WEIGHTS = "README.md", "config.json", "model.safetensors"
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "tokenizer_config.json", "vocab.txt")
+
+
+def write_folder(file: ModelFile, converted: Converted, path: Path) -> None:
+    folder = path.resolve()
+    _require_replaceable(folder, str(path))
+    files = tokenizer_files(file.schema.tokenizer, converted.options)
+    files |= {CONFIG: as_json(converted.config), CARD: model_card(file, converted, folder.name)}
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(".partial", f".{folder.name}.", folder.parent) as scratch:
+            new = Path(scratch, "new")
+            new.mkdir()
+            for name, content in files.items():
+                (new / name).write_bytes(content)
+            safetensors.torch.save_file(converted.tensors, new / WEIGHTS, {"format": "pt"})
+            # The library makes its file private, whatever the umask.
+            shutil.copymode(new / CONFIG, new / WEIGHTS)
+            for each in new.iterdir():
+                with each.open("rb") as written:
+                    os.fsync(written.fileno())
+            if folder.exists():
+                folder.rename(Path(scratch, "old"))
+            new.rename(folder)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise RunError(f"Cannot write {path}: {error}.") from None
+
+
+def _require_replaceable(folder: Path, name: str) -> None:
+    nearest_folder(folder / CONFIG)
+    if folder.is_mount() or folder == Path.cwd():
+        raise UerError(f"An export replaces its whole folder. Name a new one inside {name}.")
+    present = {each.name for each in folder.iterdir()} if folder.exists() else set()
+    is_export = CARD in present and is_unedited((folder / CARD).read_bytes())
+    if present and not (is_export and present <= {CARD, CONFIG, WEIGHTS, *TOKENIZER_FILES}):
+        raise UerError(
+            f"{name} holds files that are not those of an unedited export, so it is not replaced. "
+            "Choose another --output_path, or delete it."
+        )
