@@ -11,7 +11,6 @@ def model_card(file: ModelFile, converted: Converted, name: str) -> bytes:
     facts = {
         "Architecture": converted.architecture,
         "Layers, width, heads": f"{options.layers_num}, {options.hidden_size}, {options.heads}",
-        "Parameters": f"{sum(tensor.numel() for tensor in converted.tensors.values()):,}",
         "Tokenizer": file.schema.tokenizer.description(),
         "Target": " ".join(file.settings["target"]) or "none",
         "Updates in UER": f"{file.step:,}",

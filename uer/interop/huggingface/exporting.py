@@ -60,7 +60,8 @@ def convert(file: ModelFile, family_name: str | None, encoder_only: bool) -> Con
             for key in filter(None, (link.theirs, family.aliases.get(link.theirs))):
                 tensors[key] = link.join(weights)
     used = {key for group in (encoder, *heads.values()) for link in group for key in link.ours}
-    left_out = dict.fromkeys(".".join(key.split(".")[:3]) for key in weights if key not in used)
+    modules = (key.split(".")[:-1][:3] or [key] for key in weights if key not in used)
+    left_out = dict.fromkeys(map(".".join, modules))
 
     target = next(iter(heads), None)
     ending = "Model" if not target else "ForPreTraining" if len(heads) > 1 else HEADS[target].kind

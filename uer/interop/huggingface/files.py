@@ -77,7 +77,7 @@ def read_state_dict(path: Path) -> dict[str, Tensor] | None:
 def _file(name: str, file: str) -> Path | None:
     if Path(name).is_dir():
         return Path(name, file) if Path(name, file).is_file() else None
-    import huggingface_hub
+    import huggingface_hub.errors
 
     try:
         return Path(huggingface_hub.hf_hub_download(name, file))

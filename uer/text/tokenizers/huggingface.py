@@ -86,7 +86,7 @@ def folder_of(name: str, *small_files: str) -> Path:
         return Path(name)
     if not is_hub_name(name):
         raise UerError(f"{name}: no such file or folder. Check the path.")
-    import huggingface_hub
+    import huggingface_hub.utils
 
     try:
         # The client warns if nothing matches, and every model has a config.json.
