@@ -9,8 +9,9 @@ __version__ = "0.1.0"
 _PUBLIC = {
     "uer.preprocessing": ["preprocess"],
     "uer.pretraining": ["pretrain"],
+    "uer.finetuning": ["finetune"],
     "uer.model": ["load", "Model"],
-    "uer.verbs": ["evaluate", "fill_mask", "generate"],
+    "uer.verbs": ["embed", "evaluate", "fill_mask", "generate", "predict"],
     "uer.exporting": ["export"],
     "uer.inspection": ["inspect"],
     "uer.vocabularies": ["vocab"],
@@ -43,6 +44,7 @@ _PUBLIC = {
     "uer.nn.losses": ["Term", "cross_entropy"],
     "uer.optim.bert_adam": ["BertAdam"],
     "uer.optim.optimizers": ["OptimizerFactory"],
+    "uer.text.base": ["SPECIAL_TOKENS"],
     "uer.text.vocabulary": ["VocabularyTokenizer"],
 }
 _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}

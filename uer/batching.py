@@ -17,6 +17,8 @@ BATCHES_SORTED_TOGETHER = 16
 def prompts_of(tokenizer: Tokenizer, texts: Iterable[str], limit: int | None) -> Iterator[Example]:
     """Texts in which special tokens may be spelled out."""
     for number, text in enumerate(texts, 1):
+        if not isinstance(text, str):
+            raise UerError(f"Text {number} is a pair or not a string, but one text is needed.")
         example = Example.framed(tokenizer, tokenizer.encode(text, markers=True))
         if limit and len(example.tokens) > limit:
             raise UerError(

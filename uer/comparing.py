@@ -12,7 +12,7 @@ from uer.config import names_of, option
 from uer.data.storage import nearest_folder, replacing
 from uer.errors import UerError, suggestion
 from uer.training.output import OutputOptions
-from uer.training.reporting import Line, read_metrics, scalars
+from uer.training.reporting import Line, goodness, read_metrics, scalars
 from uer.training.run import ReportOptions
 
 IGNORED = names_of([OutputOptions, ReportOptions]) | {"seed"}
@@ -54,6 +54,10 @@ class RunLog:
         ]
         if not self.curve:
             raise UerError(f"{path} has reported nothing yet. Compare it once it has.")
+        self.final = self.curve[-1]
+        if self.settings["final_model"] == "best" and self.split == "valid":
+            trained = self.curve[1:] or self.curve
+            self.final = max(trained, key=lambda line: goodness(line, self.settings["best_metric"]))
 
 
 def compare(*runs: str | os.PathLike[str], **typed: Any) -> str:
@@ -78,7 +82,7 @@ def compare(*runs: str | os.PathLike[str], **typed: Any) -> str:
 
     figures = [
         name
-        for name in dict.fromkeys(n for log in logs for n in log.curve[-1])
+        for name in dict.fromkeys(n for log in logs for n in log.final)
         if name not in ("lr", "grad_norm")
     ]
     if options.metric not in figures:
@@ -88,7 +92,7 @@ def compare(*runs: str | os.PathLike[str], **typed: Any) -> str:
         [
             *key,
             str(len(members)),
-            *(_spread([m.curve[-1].get(name) for m in members]) for name in figures),
+            *(_spread([m.final.get(name) for m in members]) for name in figures),
         ]
         for key, members in groups.items()
     ]

@@ -23,6 +23,7 @@ from uer.training.model_file import ModelFile
 from uer.training.reporting import as_json
 
 MOST_MEASURED = 1_000_000
+USUAL_TARGETS = {"labelled": "cls", "parallel": "s2s", "scored": "regression", "tagged": "ner"}
 Rows = list[tuple[str, str]]
 
 
@@ -133,7 +134,7 @@ def _model_rows(file: ModelFile) -> Rows:
 
 
 def _examples(dataset: Dataset, settings: Settings, options: InspectOptions) -> list[str]:
-    usual = {"labelled": "cls", "parallel": "s2s"}.get(dataset.layout, "bert")
+    usual = USUAL_TARGETS.get(dataset.layout, "bert")
     settings.fallbacks |= {"target": usual} | dataset.content["defaults"]
     objective, sequences = Objective(settings), settings.take(SequenceOptions)
     settings.reject_unused(f"--target {objective.name}")
@@ -162,9 +163,8 @@ def show(example: Example, schema: Schema) -> str:
             len(ids) > 1 or (at is not None and at[:1].tolist() not in ([0], [-1]))
         )
         if is_text and at is not None and len(at) == len(ids):
-            text = " ".join(
-                f"{p}:{schema.tokenizer.pieces[i]}" for p, i in zip(at, ids, strict=True)
-            )
+            names = schema.names["tag"] if term == "ner" else schema.tokenizer.pieces
+            text = " ".join(f"{p}:{names[i]}" for p, i in zip(at, ids, strict=True))
         elif is_text and decoded is not None and len(decoded) == len(ids):
             text = spelled(ids, schema.target_tokenizer)
         elif "label" in schema.names and ids.dtype.kind == "i" and len(ids) == 1:

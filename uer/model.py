@@ -8,31 +8,39 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
+from uer import prediction
+from uer.batching import prompts_of
 from uer.catalogue import only
 from uer.config import Settings, option
 from uer.data.dataset import Dataset
 from uer.errors import UerError
-from uer.generation import GenerationOptions, generate
+from uer.generation import generate
 from uer.mask_filling import Candidate, FillOptions, fill_masks
 from uer.nn.encoder import Encoder
 from uer.nn.heads import MaskedTokenHead
 from uer.opening import open_model
 from uer.plugins import PluginOptions, load_plugins
+from uer.prediction import EmbedOptions, PredictOptions, Text, framed_texts
 from uer.registry import ENCODERS
+from uer.targets.cls import RowLoss
+from uer.targets.ner import NerLoss
 from uer.training.architecture import Architecture, choose_encoder
 from uer.training.budget import BatchOptions
 from uer.training.compute import PrecisionOptions, autocast, keeping_freed_memory
 from uer.training.evaluation import evaluate
-from uer.training.generative import GenerativeLoss
+from uer.training.generative import DecoderLoss, GenerativeLoss
 from uer.training.model_file import ModelFile
 from uer.training.network import Network
 from uer.training.placement import DeviceOptions
 from uer.training.reporting import read_metrics
 from uer.training.world import World
+from uer.training.writing import GenerationOptions
 
 T = TypeVar("T")
+LONGEST_BY_DEFAULT = 512
 
 
 @dataclass
@@ -115,7 +123,7 @@ class Model:
         with torch.no_grad(), autocast(self.device, self.precision), keeping_freed_memory():
             yield
 
-    def part(self, kind: type[T], purpose: str) -> T:
+    def part(self, kind: type | tuple[type, ...], purpose: str) -> Any:
         """The first of the network's modules that is of this kind."""
         found = next((part for part in self.network.loss.modules() if isinstance(part, kind)), None)
         if found is None:
@@ -168,15 +176,59 @@ class Model:
         loss = self.part(
             GenerativeLoss, "generating needs lm, s2s or another target with a decoder"
         )
-        return generate(self.encoder, loss, prompts, options, self.inferring)
+        examples = prompts_of(self.tokenizer, prompts, self.encoder.style.position_limit)
+        return generate(self.encoder, loss, examples, options, self.inferring)
+
+    def predict(self, texts: str | Iterable[Text], **typed: Any) -> Any:
+        """Each text's label, number, list of tags or output text. A pair is a tuple in a list.
+
+        With `output_prob`, each result is a dict that holds the label and its probabilities.
+        """
+        options = only(PredictOptions, typed)
+        rows = self.stream_predict(_listed(texts), options)
+        return _one_or_many(texts, rows if options.output_prob else (row["label"] for row in rows))
+
+    def stream_predict(
+        self, texts: Iterable[Text], options: PredictOptions
+    ) -> Iterator[dict[str, Any]]:
+        loss = self.part(
+            (RowLoss, NerLoss, DecoderLoss), "predicting needs cls, regression, ner or s2s"
+        )
+        encoder = self.encoder
+        trained = (
+            self.settings.get("seq_length") or encoder.style.position_limit or LONGEST_BY_DEFAULT
+        )
+        length = options.length_for(encoder, trained)
+        if isinstance(loss, NerLoss):
+            return prediction.predict_tags(encoder, loss, texts, length, options, self.inferring)
+        examples = framed_texts(self.tokenizer, texts, length)
+        if isinstance(loss, RowLoss):
+            return prediction.predict_rows(encoder, loss, examples, options, self.inferring)
+        longest = self.settings.get("tgt_seq_length") or trained
+        search = GenerationOptions(longest, options.beam_size, batch_size=options.batch_size)
+        return (
+            {"label": text} for text in generate(encoder, loss, examples, search, self.inferring)
+        )
+
+    def embed(self, texts: str | Iterable[Text], **typed: Any) -> np.ndarray:
+        """A float32 matrix with one row for each text, or one vector for one text."""
+        vectors = self.stream_embed(_listed(texts), only(EmbedOptions, typed))
+        matrix = np.fromiter(vectors, np.dtype((np.float32, self.encoder.hidden_size)))
+        return matrix[0] if isinstance(texts, str) else matrix
+
+    def stream_embed(self, texts: Iterable[Text], options: EmbedOptions) -> Iterator[np.ndarray]:
+        limit = self.encoder.style.position_limit or LONGEST_BY_DEFAULT
+        examples = framed_texts(self.tokenizer, texts, options.length_for(self.encoder, limit))
+        return prediction.embed(self.encoder, examples, options, self.inferring)
 
 
-def _listed(texts: str | Iterable[str]) -> Iterable[str]:
+def _listed(texts: str | Iterable[T]) -> Iterable[Any]:
     return [texts] if isinstance(texts, str) else texts
 
 
-def _one_or_many(texts: str | Iterable[str], results: Iterator[T]) -> T | list[T]:
-    return next(results) if isinstance(texts, str) else list(results)
+def _one_or_many(texts: object, results: Iterator[Any]) -> Any:
+    listed = list(results)
+    return listed[0] if isinstance(texts, str) else listed
 
 
 def load(load_model_path: str | os.PathLike[str], **typed: Any) -> Model:

@@ -5,7 +5,7 @@ import dataclasses
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,9 +39,7 @@ MOST_DEFAULT_WORKERS = 16
 class CorpusOptions:
     """Preprocessing"""
 
-    layout: str | None = option(
-        None, "documents, labelled, parallel or a plugin's; by default the one that --target reads"
-    )
+    layout: str | None = option(None, "the corpus layout; by default the one that --target reads")
     tokenizer_from: str | None = option(None, "use the tokenizer of this dataset or model")
     processes_num: int | None = option(
         None,
@@ -76,9 +74,17 @@ def preprocess_sections() -> Sections:
 class Preprocessing:
     """One corpus, and all that decides its dataset."""
 
-    def __init__(self, settings: Settings, layout: str, schema: Schema | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        layout: str,
+        schema: Schema | None = None,
+        paths: Sequence[str] = (),
+    ) -> None:
         self.options = settings.take(CorpusOptions)
         self.source = settings.take(SourceOptions)
+        self.source.corpus_path = list(paths) or self.source.corpus_path
+        self.name = ", ".join(self.source.corpus_path)
         if not self.source.corpus_path:
             raise UerError("Name the corpus with --corpus_path.")
         self.layout = self.options.layout or layout
@@ -91,6 +97,13 @@ class Preprocessing:
         self.choice = None if self.schema else TokenizerChoice.of(settings)
         has_sides = self.layout != "documents" and not (self.schema and self.options.tokenizer_from)
         self.target_choice = TokenizerChoice.of_target(settings) if has_sides else None
+
+    @classmethod
+    def held_out(cls, settings: Settings, layout: str, paths: Sequence[str]) -> "Preprocessing":
+        """For a corpus that is to take the `schema` of the training data, once that is known."""
+        job = cls(settings, layout, paths=paths)
+        job.choice = job.target_choice = None
+        return job
 
     def signature(self) -> str | None:
         """Changes whenever the dataset would. None if that cannot be told without reading."""
@@ -120,8 +133,7 @@ class Preprocessing:
         folder = storage.nearest_folder(destination)
         own = destination.resolve()
         self.corpus.files = [file for file in self.corpus.files if file.resolve() != own]
-        name = ", ".join(self.source.corpus_path)
-        schema = self._schema()
+        name, schema = self.name, self._schema()
         processes = self.options.processes_num or self._default_processes()
         classes = [type(schema.tokenizer), type(schema.target_tokenizer)]
         plugins = plugins_for_children(classes, "processes_num") if processes > 1 else []

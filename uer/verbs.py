@@ -16,6 +16,8 @@ def _verb(method: Callable[..., Any]) -> Callable[..., Any]:
     return verb
 
 
+embed = _verb(Model.embed)
+predict = _verb(Model.predict)
 evaluate = _verb(Model.evaluate)
 fill_mask = _verb(Model.fill_mask)
 generate = _verb(Model.generate)

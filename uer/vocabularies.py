@@ -113,6 +113,7 @@ def _write(tokenizer: Tokenizer, options: VocabOptions) -> Rows:
         )
     with replacing(path) as file:
         file.write(content)
+    settings = {k: v for k, v in settings.items() if v or k not in ("split_digits", "space_token")}
     values = (
         str(value).lower() if isinstance(value, bool) else value for value in settings.values()
     )

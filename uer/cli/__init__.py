@@ -5,6 +5,7 @@ import importlib
 import os
 import signal
 import sys
+import warnings
 
 import uer
 from uer.errors import UerError, suggestion
@@ -12,6 +13,9 @@ from uer.errors import UerError, suggestion
 VERBS = {
     "preprocess": "turn a corpus into a dataset",
     "pretrain": "train a model, or resume its training",
+    "finetune": "train a model on a labelled task, and keep its best epoch",
+    "predict": "apply a fine-tuned model to new texts",
+    "embed": "write a vector for each text",
     "evaluate": "score a model on a dataset",
     "fill-mask": "show the likeliest tokens for each [MASK]",
     "generate": "continue or translate texts",
@@ -25,6 +29,7 @@ VERBS = {
 
 def main(verb: str | None = None) -> None:
     arguments = [verb, *sys.argv[1:]] if verb else sys.argv[1:]
+    warnings.formatwarning = lambda message, *_, **__: f"uer: warning: {message}\n"
     try:
         run(arguments)
         sys.stdout.flush()

@@ -2,8 +2,9 @@ from typing import Any
 
 from uer import catalogue
 from uer.cli.inputs import InputOptions, take
-from uer.generation import GenerationOptions
+from uer.data.outputs import one_line
 from uer.model import LoadOptions
+from uer.training.writing import GenerationOptions
 
 POSITIONAL = "text"
 
@@ -15,5 +16,4 @@ def sections() -> catalogue.Sections:
 def run(**typed: Any) -> None:
     """One line for each prompt."""
     model, inputs, options = take(typed, GenerationOptions)
-    written = model.stream_generate(inputs.texts(), options)
-    inputs.write(text.replace("\n", "\\n").replace("\r", "\\r") for text in written)
+    inputs.write(map(one_line, model.stream_generate(inputs.texts(), options)))

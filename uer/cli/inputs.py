@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from uer.config import Settings, option, values_of
-from uer.data.storage import nearest_folder, replacing
+from uer.data.inputs import read_inputs
+from uer.data.outputs import write_lines
+from uer.data.readers import LabelledOptions
+from uer.data.sources import Corpus, SourceOptions
 from uer.errors import UerError
 from uer.model import LoadOptions, Model, load
-from uer.text.files import read_lines
 
 
 @dataclass
@@ -19,28 +21,33 @@ class InputOptions:
 
     text: list[str] = option([], "the texts; they may also follow the command without this flag")
     test_path: str | None = option(
-        None, "or a file with one on each line; by default standard input"
+        None, "or a text on each line, or a table with a header; by default standard input"
     )
+    text_field: str | None = option(None, "the column that holds the text")
+    text_b_field: str | None = option(None, "the column that holds a pair's second text")
+    encoding: str = option("utf-8", "the encoding of --test_path")
     prediction_path: str | None = option(None, "the file to write; by default standard output")
 
-    def texts(self) -> Iterable[str]:
+    def __post_init__(self) -> None:
         if self.text and self.test_path:
             raise UerError("Give texts or --test_path, not both.")
         if not (self.text or self.test_path) and sys.stdin.isatty():
             raise UerError("Give the input with --text or --test_path.")
-        return self.text or read_lines(self.test_path or "/dev/stdin")
+        if self.test_path and not Path(self.test_path).exists():
+            raise UerError(f"--test_path {self.test_path}: no such file. Check the path.")
 
-    def write(self, results: Iterable[str]) -> None:
-        if not self.prediction_path:
-            for result in results:
-                print(result)
-            return
-        path = Path(self.prediction_path)
-        if self.test_path and path.resolve() == Path(self.test_path).resolve():
-            raise UerError("--prediction_path would replace --test_path. Choose another.")
-        nearest_folder(path)
-        with replacing(path) as file:
-            file.writelines(f"{result}\n".encode() for result in results)
+    def texts(self) -> Iterable[Any]:
+        if self.text:
+            return self.text
+        source = SourceOptions([self.test_path or "/dev/stdin"], encoding=self.encoding)
+        corpus = Corpus(source, can_skip=False)
+        return read_inputs(corpus, LabelledOptions(self.text_field, self.text_b_field))
+
+    def write(self, lines: Iterable[str]) -> None:
+        if self.prediction_path:
+            write_lines(lines, Path(self.prediction_path))
+        else:
+            sys.stdout.writelines(f"{line}\n" for line in lines)
 
 
 def model_of(settings: Settings) -> Model:
@@ -50,4 +57,9 @@ def model_of(settings: Settings) -> Model:
 def take(typed: dict[str, Any], options: type[Any]) -> tuple[Model, InputOptions, Any]:
     settings = Settings(typed)
     inputs, own = settings.take(InputOptions), settings.take(options)
+    read = (inputs.test_path, settings.take(LoadOptions).load_model_path)
+    if inputs.prediction_path and Path(inputs.prediction_path).resolve() in [
+        Path(p).resolve() for p in read if p
+    ]:
+        raise UerError("--prediction_path would replace the input or the model. Choose another.")
     return model_of(settings), inputs, own

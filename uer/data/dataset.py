@@ -98,8 +98,9 @@ class Dataset:
         return self.tokens[span.start : span.stop].astype(np.int64)
 
     def label(self, column: str, record: int | np.ndarray) -> np.ndarray:
-        """The id of a record's label: an index into `schema.names[column]`."""
-        return self._renumbered[column][self._columns[column][record]]
+        """A record's label: a number, or an index into `schema.names[column]`."""
+        stored = self._columns[column][record]
+        return stored if stored.dtype.kind == "f" else self._renumbered[column][stored]
 
     def tags(self, column: str, origin: np.ndarray) -> np.ndarray:
         """The id of each token's tag, and -1 for special tokens."""

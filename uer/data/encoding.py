@@ -53,8 +53,15 @@ def encode_words(
     """Lines that come as words, and the number of tokens in each word."""
     # Tokenizers that mark spaces need to see the one before a word.
     words = [" " * (index > 0) + word for line in lines for index, word in enumerate(line)]
-    ids, starts, word_lengths = tokenizer.encode_lines(words)
+    ids, _, word_lengths = tokenizer.encode_lines(words)
+    if (
+        not word_lengths.all()
+    ):  # Even a word of invisible characters needs a token to carry its tag.
+        ids = np.insert(ids, word_lengths.cumsum()[word_lengths == 0], tokenizer.id("unk"))
+        word_lengths = word_lengths.clip(min=1)
     word_offsets = np.append(0, word_lengths.cumsum())
+    starts = np.zeros(len(ids), bool)
+    starts[word_offsets[:-1]] = True
     return Encoded(
         ids, starts, np.diff(word_offsets[np.cumsum([0, *map(len, lines)])])
     ), word_lengths

@@ -40,6 +40,9 @@ class Ranges:
     def __getitem__(self, index: int) -> int:
         return self.locate(index)[1]
 
+    def members(self, indices: np.ndarray) -> np.ndarray:
+        return indices + (self.stops - self._ends)[self._ends.searchsorted(indices, "right")]
+
     def mapped(self, offsets: np.ndarray) -> "Ranges":
         """From ranges of records to those of their lines, or from lines to tokens."""
         return Ranges(offsets[self.starts], offsets[self.stops])
@@ -50,8 +53,7 @@ class Ranges:
     def blocks(self) -> Iterator[np.ndarray]:
         """All the members, in arrays of bounded size."""
         for start in range(0, len(self), BLOCK):
-            indices = np.arange(start, min(start + BLOCK, len(self)))
-            yield indices + (self.stops - self._ends)[self._ends.searchsorted(indices, "right")]
+            yield self.members(np.arange(start, min(start + BLOCK, len(self))))
 
 
 def derive_seed(*parts: object) -> int:

@@ -1,6 +1,8 @@
 """The corpus layouts: each reader turns a file into records of lines."""
 
 import collections
+import contextlib
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +24,7 @@ class Line(NamedTuple):
 
     text: str
     starts_record: bool = True
-    labels: Mapping[str, str] | None = None
+    labels: Mapping[str, str | float] | None = None
     """Values for the whole record, given on its first line."""
     tags: Mapping[str, Sequence[str]] | None = None
     """For each column, one value per whitespace-separated word."""
@@ -37,6 +39,7 @@ class CorpusReader:
         self.options = options
 
     def read(self, source: Source) -> Iterator[Line]:
+        """Use `source.lines()` or `source.rows()`, and `source.reject()` for a bad record."""
         raise NotImplementedError
 
     def field(self, flag: str, usual: tuple[str, ...], optional: bool = False) -> Field:
@@ -115,18 +118,27 @@ class LabelledOptions(TextOptions):
 class LabelledReader(CorpusReader):
     Options = LabelledOptions
 
+    def text_b_field(self) -> Field:
+        return self.field("text_b_field", ("text_b", "sentence2"), optional=True)
+
+    def label(self, cell: str, source: Source) -> str | float | None:
+        return cell
+
     def read(self, source: Source) -> Iterator[Line]:
         rows = source.rows(
             label=self.field("label_field", ("label",)),
             text=self.field("text_field", TEXT_NAMES),
-            text_b=self.field("text_b_field", ("text_b", "sentence2"), optional=True),
+            text_b=self.text_b_field(),
         )
         seen: collections.Counter[str] = collections.Counter()
         first_line = 0
         for row in rows:
             first_line = first_line or source.line
-            seen[row["label"]] += 1
-            yield Line(row["text"], labels={"label": row["label"]})
+            if (label := self.label(row["label"], source)) is None:
+                continue
+            if isinstance(label, str):
+                seen[label] += 1
+            yield Line(row["text"], labels={"label": label})
             if "text_b" in row:
                 yield Line(row["text_b"], starts_record=False)
         # A header of unknown names would otherwise pass for a class with one member.
@@ -138,6 +150,37 @@ class LabelledReader(CorpusReader):
                 "like a header. Name its columns with --label_field and --text_field; if it is "
                 "data, add a header row."
             )
+
+
+@register_reader("scored")
+class ScoredReader(LabelledReader):
+    """The labelled layout, with a number as the label."""
+
+    def label(self, cell: str, source: Source) -> float | None:
+        with contextlib.suppress(ValueError):
+            if math.isfinite(number := float(cell)):
+                return number
+        source.reject(f"the label {cell[:40]!r} is not a number such as 3 or 0.25")
+        return None
+
+
+@dataclass
+class TaggedOptions(TextOptions):
+    label_field: str | None = option(None, "the column that holds the label")
+
+
+@register_reader("tagged")
+class TaggedReader(CorpusReader):
+    """Spaced words, and a spaced tag for each. In JSON, either may be a list."""
+
+    Options = TaggedOptions
+
+    def read(self, source: Source) -> Iterator[Line]:
+        for row in source.rows(
+            text=self.field("text_field", (*TEXT_NAMES, "tokens", "words")),
+            label=self.field("label_field", ("label", "labels", "tags", "ner_tags")),
+        ):
+            yield Line(row["text"], tags={"tag": row["label"].split()})
 
 
 @dataclass
@@ -152,7 +195,7 @@ class ParallelReader(CorpusReader):
 
     def read(self, source: Source) -> Iterator[Line]:
         for row in source.rows(
-            source=self.field("source_field", ("source", "src", "text_a")),
+            source=self.field("source_field", ("source", "src", "text_a", "text")),
             target=self.field("target_field", ("target", "tgt", "label")),
         ):
             yield Line(row["source"])

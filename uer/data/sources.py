@@ -79,7 +79,7 @@ class Source:
     """One corpus file, being read. Errors name the file and the current line."""
 
     def __init__(
-        self, name: str, binary: IO[bytes], options: SourceOptions, left_out: dict[str, int]
+        self, name: str, binary: IO[bytes], options: SourceOptions, left_out: dict[str, int] | None
     ) -> None:
         self.name, self.options, self.left_out = name, options, left_out
         self.line = 0
@@ -87,20 +87,30 @@ class Source:
         if path.suffix in DECOMPRESSORS:
             binary, path = DECOMPRESSORS[path.suffix](binary), path.with_suffix("")
         self.binary = binary
+        self._lines = self._decoded()
         by_extension = FORMATS.get(path.suffix, "text")
         self.format = by_extension if options.corpus_format == "auto" else options.corpus_format
 
     def reject(self, problem: str) -> None:
         """Stop at the current record or, under --skip_bad_records, count it."""
-        if not self.options.skip_bad_records:
-            raise UerError(
-                f"{self.name}, line {self.line}: {problem}. "
-                "To leave out such records, pass --skip_bad_records."
+        if self.left_out is None or not self.options.skip_bad_records:
+            way_out = (
+                "" if self.left_out is None else " --skip_bad_records leaves such records out."
             )
+            raise UerError(f"{self.name}, line {self.line}: {problem}.{way_out}")
         self.left_out["bad records"] = self.left_out.get("bad records", 0) + 1
 
     def lines(self) -> Iterator[str]:
         """The lines, each with its end."""
+        return self._lines
+
+    def first_line(self) -> str:
+        """The first line that is not blank. `lines` will still give it."""
+        first = next(itertools.filterfalse(str.isspace, self._lines), "")
+        self._lines = itertools.chain([first], self._lines)
+        return first
+
+    def _decoded(self) -> Iterator[str]:
         with self._readable():
             decoded = decode_lines(self.binary, self.name, self.options.encoding)
             for self.line, line in enumerate(decoded, 1):
@@ -109,11 +119,12 @@ class Source:
                 else:
                     yield line
 
-    def rows(self, **fields: Field) -> Iterator[dict[str, str]]:
+    def rows(self, needs_header: bool = False, **fields: Field) -> Iterator[dict[str, str]]:
         """Each record's stripped cells. A table without a header has them in this order."""
         records = {"jsonl": self._json_records, "parquet": self._parquet_records}
+        table_records = functools.partial(self._table_records, needs_header=needs_header)
         with self._readable():
-            for row in records.get(self.format, self._table_records)(fields):
+            for row in records.get(self.format, table_records)(fields):
                 empty = [name for name, cell in row.items() if not cell]
                 if len(empty) == len(row):
                     continue
@@ -129,14 +140,18 @@ class Source:
         except (*DAMAGE, UnicodeError) as error:
             raise UerError(f"{self.name}, line {self.line + 1}: cannot be read: {error}.") from None
 
-    def _table_records(self, fields: Mapping[str, Field]) -> Iterator[dict[str, str]]:
+    def _table_records(
+        self, fields: Mapping[str, Field], needs_header: bool
+    ) -> Iterator[dict[str, str]]:
         rows: Iterator[list[str]] = (
             cells for cells in self._cells() if any(cell.strip() for cell in cells)
         )
         first = next(rows, None)
         if first is None:
             return
-        columns = match_header(_trimmed(first), fields, f"{self.name}, line {self.line}")
+        columns = match_header(
+            _trimmed(first), fields, f"{self.name}, line {self.line}", needs_header
+        )
         width = len(first)
         if columns is None:
             columns, width = {name: index for index, name in enumerate(fields)}, len(fields)
@@ -153,9 +168,7 @@ class Source:
             yield {name: cells[at].strip() for name, at in columns.items() if at < len(cells)}
 
     def _cells(self) -> Iterator[list[str]]:
-        lines: Iterator[str] = itertools.dropwhile(str.isspace, self.lines())
-        first = next(lines, "")
-        lines = itertools.chain([first], lines)
+        first, lines = self.first_line(), self.lines()
         if self.format != "csv":
             return ([_unquoted(cell) for cell in line.rstrip("\n").split("\t")] for line in lines)
         unquoted = re.sub('"[^"]*("|$)', "", first)
@@ -224,8 +237,8 @@ def _named_cells(record: dict[str, Any], fields: Mapping[str, Field]) -> dict[st
 class Corpus:
     """All the files of a corpus. It can be read more than once."""
 
-    def __init__(self, options: SourceOptions) -> None:
-        self.options = options
+    def __init__(self, options: SourceOptions, can_skip: bool = True) -> None:
+        self.options, self.can_skip = options, can_skip
         self.files = find_files(options.corpus_path)
         self.left_out: dict[str, int] = collections.Counter()
         self._finished_bytes = 0
@@ -255,7 +268,9 @@ class Corpus:
             try:
                 with open(file, "rb") as self._open:
                     for name, binary in _members(file, self._open):
-                        yield Source(name, binary, self.options, self.left_out)
+                        yield Source(
+                            name, binary, self.options, self.left_out if self.can_skip else None
+                        )
             except (*DAMAGE, NotImplementedError, RuntimeError) as error:
                 raise UerError(f"{file}: cannot be read: {error}.") from None
             self._finished_bytes += file.stat().st_size

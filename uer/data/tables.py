@@ -25,7 +25,7 @@ class Field:
 
 
 def match_header(
-    cells: list[str], fields: Mapping[str, Field], where: str
+    cells: list[str], fields: Mapping[str, Field], where: str, needed: bool
 ) -> dict[str, int] | None:
     """Each field's column, or None if this row is data and not a header."""
     header = [cell.strip().strip('"').lower() for cell in cells]
@@ -36,9 +36,9 @@ def match_header(
             raise UerError(f"{where}: two columns are named {found!r}. Rename one.")
         if found is not None:
             columns[name] = header.index(found)
-    typed = any(field.typed for field in fields.values())
+    needed = needed or any(field.typed for field in fields.values())
     required = [name for name, field in fields.items() if field.typed or not field.optional]
-    if not columns and not typed and len(cells) <= len(fields) and len(fields) > 1:
+    if not columns and not needed and len(cells) <= len(fields) and len(fields) > 1:
         return None
     for name in required:
         if name not in columns:

@@ -61,9 +61,25 @@ class Column:
                 self.ids[value] = len(self.ids)
                 self.first_seen[value] = f"{Path(source.name).name}, line {source.line}"
 
+    def stored(self, values: list[str]) -> list[int]:
+        return [self.ids[value] for value in values]
+
     def finish(self) -> np.ndarray:
         table = np.argsort([self.ids[name] for name in sorted(self.ids)])
         return self.spool.converted(np.uint8 if len(table) <= 2**8 else np.int32, table)
+
+
+class NumberColumn:
+    def __init__(self, folder: Path) -> None:
+        self.spool = Spool(folder, np.float32)
+
+    def notice(self, values: Iterable[float], source: Source) -> None: ...
+
+    def stored(self, values: list[float]) -> list[float]:
+        return values
+
+    def finish(self) -> np.ndarray:
+        return self.spool.finish()
 
 
 class DatasetWriter:
@@ -74,7 +90,7 @@ class DatasetWriter:
         self.word_starts = Spool(folder, np.uint8)
         self.line_offsets = Spool(folder, np.int64)
         self.record_offsets = Spool(folder, np.int64)
-        self.labels: dict[str, Column] = {}
+        self.labels: dict[str, Any] = {}
         self.tags: dict[str, Column] = {}
         self.unknown = self.empty_lines = 0
         self._loose_bits = np.empty(0, bool)
@@ -85,7 +101,10 @@ class DatasetWriter:
         for source in corpus:
             for line in reader.read(source):
                 if is_first:
-                    self.labels = {name: Column(self.folder) for name in line.labels or ()}
+                    self.labels = {
+                        name: (Column if isinstance(value, str) else NumberColumn)(self.folder)
+                        for name, value in (line.labels or {}).items()
+                    }
                     self.tags = {name: Column(self.folder) for name in line.tags or ()}
                     line = line._replace(starts_record=True)
                 has_columns = self.labels or self.tags or line.labels or line.tags
@@ -102,9 +121,9 @@ class DatasetWriter:
                 f"{source.name}, line {source.line}: the reader must give the same labels for "
                 "every record, and the same tags for every line."
             )
-        for name, values in tags.items():
+        for values in tags.values():
             if len(values) != (words := len(line.text.split())):
-                source.reject(f"{len(values)} {name} tags for {words} words")
+                source.reject(f"{len(values)} tags for {words} words")
                 return False
         for name, values in tags.items():
             self.tags[name].notice(values, source)
@@ -125,9 +144,9 @@ class DatasetWriter:
         self.unknown += chunk.unknown
         self.empty_lines += int(np.count_nonzero(lengths == 0))
         for name, column in self.labels.items():
-            column.spool.append([column.ids[(lines[at].labels or {})[name]] for at in starts])
+            column.spool.append(column.stored([(lines[at].labels or {})[name] for at in starts]))
         for name, column in self.tags.items():
-            per_word = [column.ids[tag] for line in lines for tag in (line.tags or {})[name]]
+            per_word = column.stored([tag for line in lines for tag in (line.tags or {})[name]])
             column.spool.append(np.repeat(per_word, chunk.word_lengths))
 
     def finish(self, layout: str, left_out: dict[str, int]) -> dict[str, Any]:
@@ -152,7 +171,7 @@ class DatasetWriter:
         }
         labels = {name: column.finish() for name, column in self.labels.items()}
         tags = {name: column.finish() for name, column in self.tags.items()}
-        columns = self.labels | self.tags
+        columns = {n: c for n, c in (self.labels | self.tags).items() if isinstance(c, Column)}
         names = {name: sorted(column.ids) for name, column in columns.items()}
         meaning = self.schema.state() | {"names": names, "layout": layout}
         digest = hashlib.sha256(json.dumps(meaning, sort_keys=True).encode())

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from uer.data.batch import Layout
 from uer.nn.attention_kernels import Cached, Grid, Kernel, Padded, Sight, VariableLength
-from uer.nn.basics import Linear, with_rows
+from uer.nn.basics import INIT_STD, Linear, with_rows
 from uer.nn.cache import Cache
 from uer.nn.options import TransformerOptions
 
@@ -74,8 +74,16 @@ class Plan:
         return cls(kernel, (rotation(queries), rotation(keys)) if theta and keys else None)
 
 
+def _sinusoids(count: int, size: int) -> Tensor:
+    """Row r holds sin and cos of r / 10000^(2c / size), interleaved."""
+    angles = torch.arange(count)[:, None] / 10000 ** (torch.arange(0, size, 2) / size)
+    return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
+
+
 class Attention(nn.Module):
-    def __init__(self, options: TransformerOptions) -> None:
+    relative: Tensor | None
+
+    def __init__(self, options: TransformerOptions, within_sequence: bool = False) -> None:
         super().__init__()
         width, bias = options.hidden_size, not options.remove_transformer_bias
         self.heads, self.head_size = options.heads, options.head_size
@@ -83,6 +91,13 @@ class Attention(nn.Module):
         self.rate = options.dropout if rate is None else rate
         self.query, self.key = Linear(width, width, bias), Linear(width, width, bias)
         self.value, self.output = Linear(width, width, bias), Linear(width, width, bias)
+        shape = 2 * options.relative_distance + 1, self.head_size
+        if not (within_sequence and options.reach):
+            self.relative = None
+        elif options.position_embedding == "relative_learned":
+            self.relative = nn.Parameter(torch.randn(shape) * INIT_STD)
+        else:
+            self.register_buffer("relative", _sinusoids(*shape), persistent=False)
 
     def forward(self, x: Tensor, context: Tensor, plan: Plan) -> Tensor:
         shape = (self.heads, self.head_size)
@@ -90,4 +105,5 @@ class Attention(nn.Module):
         k, v = self.key(context).unflatten(1, shape), self.value(context).unflatten(1, shape)
         if plan.rotations:
             q, k = plan.rotations[0](q), plan.rotations[1](k)
-        return self.output(plan.kernel(q, k, v, self.rate if self.training else 0.0).flatten(1))
+        rate = self.rate if self.training else 0.0
+        return self.output(plan.kernel(q, k, v, rate, self.relative).flatten(1))

@@ -1,6 +1,7 @@
 """Ways to attend over flat tokens, each set up once for a batch and shared by its layers.
 
-All take queries, keys and values of shape [tokens, heads, size].
+All take queries, keys and values of shape [tokens, heads, size], a dropout rate, and the table of
+relative positions if there is one.
 """
 
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from uer.data.batch import Batch, Layout
 from uer.nn.basics import dropout, with_rows
 from uer.nn.cache import Cache
 
-Kernel = Callable[[Tensor, Tensor, Tensor, float], Tensor]
+Kernel = Callable[[Tensor, Tensor, Tensor, float, Tensor | None], Tensor]
 # Up to here, plain matrix products on a CPU beat torch's fused kernel, and fit in memory.
 LONGEST_UNFUSED = 1024
 
@@ -28,6 +29,15 @@ class Sight:
     window: int | None = None
     prefix_of: Batch | None = None
     """Keys in segment 0 of this batch are visible even under `causal`."""
+    reach: int | None = None
+    """The distance at which relative positions are clipped."""
+
+    def table_rows(self, queries: Layout, key_positions: Tensor) -> Tensor | None:
+        """Each pair's row in the table of relative positions: [sequences, 1, queries, keys]."""
+        if self.reach is None:
+            return None
+        ahead = key_positions - queries.positions[queries.sources][:, None, :, None]
+        return ahead.clamp(-self.reach, self.reach) + self.reach
 
     def visible(self, queries: Layout, key_positions: Tensor, filled: Tensor) -> Tensor:
         """[sequences, queries or 1, keys]"""
@@ -88,11 +98,28 @@ class Grid:
         return flat.unflatten(0, self.to_flat.shape)
 
 
-def _attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, rate: float) -> Tensor:
-    if not q.is_cpu or (not rate and k.shape[2] > LONGEST_UNFUSED):
+def _attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    bias: Tensor,
+    rate: float,
+    table: Tensor | None,
+    rows: Tensor | None,
+) -> Tensor:
+    if table is None and (not q.is_cpu or (not rate and not 1 < q.shape[2] <= LONGEST_UNFUSED)):
         return F.scaled_dot_product_attention(q, k, v, bias, rate)
-    scores = torch.add(bias, q @ k.mT, alpha=q.shape[-1] ** -0.5)
-    return dropout(scores.softmax(-1), rate, training=True) @ v
+    scores = q @ k.mT
+    if table is not None and rows is not None:
+        # Products with the table's few rows stand in for a vector for every pair of positions.
+        rows = rows.expand(scores.shape)
+        scores = scores + (q @ table.T).gather(-1, rows)
+    weights = torch.add(bias, scores, alpha=q.shape[-1] ** -0.5).softmax(-1)
+    weights = dropout(weights, rate, training=True)
+    if table is None or rows is None:
+        return weights @ v
+    by_distance = weights.new_zeros(*weights.shape[:-1], len(table)).scatter_add(-1, rows, weights)
+    return weights @ v + by_distance @ table
 
 
 class Padded:
@@ -105,10 +132,13 @@ class Padded:
         positions = torch.arange(keys.filled.shape[1], device=keys.filled.device)
         visible = sight.visible(queries, positions, keys.filled)
         self.bias = _bias(visible, self.key_grid.flat_is_real.dtype)
+        self.table_rows = sight.table_rows(queries, positions)
 
-    def __call__(self, q: Tensor, k: Tensor, v: Tensor, rate: float) -> Tensor:
-        k, v = self.key_grid.pad(k), self.key_grid.pad(v)
-        return self.query_grid.unpad(_attend(self.query_grid.pad(q), k, v, self.bias, rate))
+    def __call__(
+        self, q: Tensor, k: Tensor, v: Tensor, rate: float, table: Tensor | None
+    ) -> Tensor:
+        q, k, v = self.query_grid.pad(q), self.key_grid.pad(k), self.key_grid.pad(v)
+        return self.query_grid.unpad(_attend(q, k, v, self.bias, rate, table, self.table_rows))
 
 
 class VariableLength:
@@ -127,9 +157,12 @@ class VariableLength:
             and head_size % 8 == 0
             and head_size <= 128
             and sight.prefix_of is None
+            and sight.reach is None
         )
 
-    def __call__(self, q: Tensor, k: Tensor, v: Tensor, rate: float) -> Tensor:
+    def __call__(
+        self, q: Tensor, k: Tensor, v: Tensor, rate: float, table: Tensor | None
+    ) -> Tensor:
         # The public wrapper of this operator has no dropout.
         return torch.ops.aten._flash_attention_forward(
             q, k, v, self.queries.offsets, self.keys.offsets,
@@ -159,13 +192,18 @@ class Cached:
             cache.record(name, torch.ones_like(keys.rows, dtype=torch.bool), keys, self.capacity)
         self.width = int(cache[name].sum(1).max())
         filled = cache[name][:, : self.width]
-        visible = sight.visible(queries, torch.arange(self.width, device=filled.device), filled)
-        self.bias = _bias(visible, grid.flat_is_real.dtype)
+        positions = torch.arange(self.width, device=filled.device)
+        self.bias = _bias(sight.visible(queries, positions, filled), grid.flat_is_real.dtype)
+        self.table_rows = sight.table_rows(queries, positions)
 
-    def __call__(self, q: Tensor, k: Tensor, v: Tensor, rate: float) -> Tensor:
+    def __call__(
+        self, q: Tensor, k: Tensor, v: Tensor, rate: float, table: Tensor | None
+    ) -> Tensor:
         self.calls += 1
         k, v = self._all("keys", k), self._all("values", v)
-        return self.grid.unpad(F.scaled_dot_product_attention(self.grid.pad(q), k, v, self.bias))
+        return self.grid.unpad(
+            _attend(self.grid.pad(q), k, v, self.bias, 0, table, self.table_rows)
+        )
 
     def _all(self, part: str, new: Tensor) -> Tensor:
         name = f"{self.name}.{self.calls}.{part}"

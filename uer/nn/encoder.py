@@ -35,6 +35,10 @@ class Encoder(nn.Module):
         self.style = self.style_of(options)
         self.embedding = Embedding(self.style, vocab_size)
 
+    @property
+    def device(self) -> torch.device:
+        return self.embedding.word.weight.device
+
     @classmethod
     def visibility_of(cls, options: Any) -> Visibility:
         """What each position's state depends on. Targets rely on this to rule out leaks."""

@@ -20,11 +20,14 @@ class Term(NamedTuple):
     correct: Tensor | None = None
     weight: float = 1.0
     """The term's weight in the total loss. It is reported unweighted."""
+    guesses: Tensor | None = None
+    """The model's answer for each label, which `Trainer.evaluate` receives."""
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Term:
     loss = F.cross_entropy(logits.float(), labels, reduction="sum")
-    return Term(loss, (logits.argmax(-1) == labels).sum())
+    guesses = logits.argmax(-1)
+    return Term(loss, (guesses == labels).sum(), guesses=guesses)
 
 
 def vocabulary_cross_entropy(

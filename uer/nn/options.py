@@ -44,7 +44,12 @@ class TransformerOptions(EncoderOptions):
     attention_dropout: float | None = option(
         None, "dropout on attention weights; by default --dropout", minimum=0, maximum=0.99
     )
-    position_embedding: Literal["learned", "rotary"] = option("learned", "how order is encoded")
+    position_embedding: Literal["learned", "rotary", "relative_fixed", "relative_learned"] = option(
+        "learned", "how order is encoded; the relative forms are NEZHA's, in keys and values"
+    )
+    relative_distance: int = option(
+        64, "relative positions are clipped to this distance", minimum=1
+    )
     rope_theta: float = option(10000.0, "the base of rotary positions", minimum=1)
     local_window: int | None = option(
         None, "in local layers, see this many positions to each side", minimum=1
@@ -66,8 +71,8 @@ class TransformerOptions(EncoderOptions):
             raise UerError(
                 f"--hidden_size {self.hidden_size} must be a multiple of --heads_num {self.heads}."
             )
-        if self.position_embedding == "rotary" and self.head_size % 2:
-            raise UerError("Rotary positions need an even --hidden_size / --heads_num.")
+        if self.position_embedding in ("rotary", "relative_fixed") and self.head_size % 2:
+            raise UerError("These positions need an even --hidden_size / --heads_num.")
         if self.remove_first_layernorm and self.layernorm_positioning == "post":
             raise UerError("--remove_first_layernorm needs --layernorm_positioning pre.")
 
@@ -82,6 +87,11 @@ class TransformerOptions(EncoderOptions):
     @property
     def head_size(self) -> int:
         return self.hidden_size // self.heads
+
+    @property
+    def reach(self) -> int | None:
+        """The distance at which relative positions are clipped, if they are used."""
+        return self.relative_distance if self.position_embedding.startswith("relative") else None
 
     @property
     def position_limit(self) -> int | None:

@@ -54,7 +54,7 @@ class TransformerLayer(Layer):
         super().__init__()
         width = options.hidden_size
         self.pre_norm, self.rate = options.layernorm_positioning == "pre", options.dropout
-        self.attention = Attention(options)
+        self.attention = Attention(options, within_sequence=True)
         unnormed = is_first and options.remove_first_layernorm
         self.attention_norm = nn.Identity() if unnormed else Norm(width, options)
         if is_decoder:
@@ -127,7 +127,7 @@ class TransformerStack(nn.Module):
             layer = self.layers[index % len(self.layers)]
             window = options.local_window if index % options.global_layer_period else None
             prefix = batch if self.visibility == "prefix" else None
-            sight = Sight(self.visibility != "full", window, prefix)
+            sight = Sight(self.visibility != "full", window, prefix, options.reach)
             is_last = index == options.layers_num - 1
             keep, early = None, False
             if is_last and only:

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from uer.optim.moments import advance_moments, grads_and_moments
+
 # At such a step, Adam's bias corrections are exactly 1.
 ENDLESS_STEP = 1e30
 
@@ -32,56 +34,29 @@ class BertAdam(torch.optim.Optimizer):
         super().__init__(
             params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
         )
-        self.update = _fused_update if fused else _plain_update
+        self.fused = fused
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            params = [param for param in group["params"] if param.grad is not None]
-            for param in params:
-                if not self.state[param]:
-                    self.state[param] = {"m": torch.zeros_like(param), "v": torch.zeros_like(param)}
-            if params:
-                m, v = ([self.state[param][key] for param in params] for key in "mv")
-                self.update(params, [param.grad for param in params], m, v, group, self.found_inf)
+            if params := [param for param in group["params"] if param.grad is not None]:
+                (self._update_fused if self.fused else self._update)(params, group)
 
+    def _update(self, params: list[Tensor], group: dict[str, Any]) -> None:
+        if self.found_inf:
+            return
+        m, v = advance_moments(self, params, group["betas"])
+        denominators = torch._foreach_sqrt(v)
+        torch._foreach_add_(denominators, group["eps"])
+        torch._foreach_mul_(params, 1 - group["lr"] * group["weight_decay"])
+        torch._foreach_addcdiv_(params, m, denominators, -group["lr"])
 
-Tensors = list[Tensor]
-
-
-def _plain_update(
-    params: Tensors,
-    grads: Tensors,
-    m: Tensors,
-    v: Tensors,
-    group: dict[str, Any],
-    skip: Tensor | None,
-) -> None:
-    if skip:
-        return
-    beta1, beta2 = group["betas"]
-    torch._foreach_lerp_(m, grads, 1 - beta1)
-    torch._foreach_mul_(v, beta2)
-    torch._foreach_addcmul_(v, grads, grads, 1 - beta2)
-    denominators = torch._foreach_sqrt(v)
-    torch._foreach_add_(denominators, group["eps"])
-    torch._foreach_mul_(params, 1 - group["lr"] * group["weight_decay"])
-    torch._foreach_addcdiv_(params, m, denominators, -group["lr"])
-
-
-def _fused_update(
-    params: Tensors,
-    grads: Tensors,
-    m: Tensors,
-    v: Tensors,
-    group: dict[str, Any],
-    skip: Tensor | None,
-) -> None:
-    """Without its bias corrections, torch's AdamW kernel computes exactly the plain update."""
-    steps = [params[0].new_full((), ENDLESS_STEP, dtype=torch.float32)] * len(params)
-    torch._fused_adamw_(
-        params, grads, m, v, [], steps,
-        lr=group["lr"], beta1=group["betas"][0], beta2=group["betas"][1],
-        weight_decay=group["weight_decay"], eps=group["eps"],
-        amsgrad=False, maximize=False, found_inf=skip,
-    )  # fmt: skip
+    def _update_fused(self, params: list[Tensor], group: dict[str, Any]) -> None:
+        """Without its bias corrections, torch's AdamW kernel computes exactly `_update`."""
+        steps = [params[0].new_full((), ENDLESS_STEP, dtype=torch.float32)] * len(params)
+        torch._fused_adamw_(
+            params, *grads_and_moments(self, params), [], steps,
+            lr=group["lr"], beta1=group["betas"][0], beta2=group["betas"][1],
+            weight_decay=group["weight_decay"], eps=group["eps"],
+            amsgrad=False, maximize=False, found_inf=self.found_inf,
+        )  # fmt: skip

@@ -1,5 +1,6 @@
 """The registered optimizers."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -7,6 +8,7 @@ import torch
 
 from uer.config import NoOptions, option
 from uer.optim.bert_adam import BertAdam
+from uer.optim.lamb import Lamb
 from uer.registry import register_optimizer
 
 
@@ -15,8 +17,8 @@ class OptimizerFactory:
 
     Options: ClassVar[type] = NoOptions
 
-    @staticmethod
-    def build(groups: list[dict[str, Any]], options: Any) -> torch.optim.Optimizer:
+    @classmethod
+    def build(cls, groups: list[dict[str, Any]], options: Any) -> torch.optim.Optimizer:
         raise NotImplementedError
 
 
@@ -26,24 +28,27 @@ class AdamOptions:
     adam_beta2: float = option(0.999, "the decay of their mean square", minimum=0, maximum=0.999999)
     adam_eps: float = option(1e-6, "added to the root of the mean square", minimum=1e-30)
 
-    @property
-    def arguments(self) -> dict[str, Any]:
-        return {"betas": (self.adam_beta1, self.adam_beta2), "eps": self.adam_eps}
+
+class AdamFamily(OptimizerFactory):
+    Options = AdamOptions
+    optimizer: ClassVar[Any]
+
+    @classmethod
+    def build(cls, groups: list[dict[str, Any]], options: AdamOptions) -> torch.optim.Optimizer:
+        betas = options.adam_beta1, options.adam_beta2
+        return cls.optimizer(groups, betas=betas, eps=options.adam_eps)
 
 
 @register_optimizer("bertadam")
-class BertAdamFactory(OptimizerFactory):
-    Options = AdamOptions
-
-    @staticmethod
-    def build(groups: list[dict[str, Any]], options: AdamOptions) -> torch.optim.Optimizer:
-        return BertAdam(groups, **options.arguments)
+class BertAdamFactory(AdamFamily):
+    optimizer = BertAdam
 
 
 @register_optimizer("adamw")
-class AdamWFactory(OptimizerFactory):
-    Options = AdamOptions
+class AdamWFactory(AdamFamily):
+    optimizer = staticmethod(functools.partial(torch.optim.AdamW, fused=True))
 
-    @staticmethod
-    def build(groups: list[dict[str, Any]], options: AdamOptions) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(groups, **options.arguments, fused=True)
+
+@register_optimizer("lamb")
+class LambFactory(AdamFamily):
+    optimizer = Lamb

@@ -1,9 +1,10 @@
 """Classification of a text or a pair of texts."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from uer.config import option
@@ -15,45 +16,34 @@ from uer.errors import UerError
 from uer.nn.encoder import Encoder
 from uer.nn.heads import SequenceHead
 from uer.nn.losses import cross_entropy
-from uer.training.target import Loss, Terms, Trainer, register_target
+from uer.training.metrics import classification
+from uer.training.target import Loss, Outcomes, Terms, Trainer, register_target
 
 
 @dataclass
 class ClsOptions:
     pooling: Literal["auto", "first", "last", "mean"] = option(
-        "auto",
-        "a text's state; auto is a transformer's first (last if causal), else the mean",
+        "auto", "a text's state; auto is a transformer's first (last if causal), else the mean"
     )
 
-    def pooled_position(self, summary_position: int | None) -> int | None:
-        return {"auto": summary_position, "first": 0, "last": -1, "mean": None}[self.pooling]
+    def position(self, visibility: str, attends: bool) -> int | None:
+        """The position whose state stands for the text, or None for the mean of all."""
+        auto = None if not attends else -1 if visibility == "causal" else 0
+        return {"auto": auto, "first": 0, "last": -1, "mean": None}[self.pooling]
 
 
-class ClsDataLoader(RecordDataLoader):
-    layouts = ("labelled",)
+class RowDataLoader(RecordDataLoader):
+    """A record's one or two texts, cut to fit, and its label."""
 
-    def check(self) -> None:
-        labels, records = self.dataset.schema.names["label"], self.dataset.summary["records"]
-        if len(labels) < 2:
-            raise UerError(
-                f"Every row of {self.dataset.name} has the label {labels[0]!r}. cls needs two."
-            )
-        if self.training and records >= 20 and len(labels) > 0.9 * records:
-            raise UerError(
-                f"{self.dataset.name} has {len(labels):,} labels for {records:,} rows, such as "
-                f"{labels[0][:40]!r}. The label comes first, unless a header names the columns."
-            )
+    term: ClassVar[str]
 
     def example(self, index: int, rng: np.random.Generator) -> Example:
         record = self.records[index]
         texts = self.dataset.texts(record)
         lengths = fitted_lengths([len(text) for text in texts], self.seq_length - len(texts) - 1)
         example = self.frame(*(text[:length] for text, length in zip(texts, lengths, strict=True)))
-        return self.label(example, record)
-
-    def label(self, example: Example, record: int) -> Example:
-        at = self.options.pooled_position(self.summary_position if self.context.attends else None)
-        return example.predict("cls", self.dataset.label("label", record), at=at)
+        at = self.options.position(self.context.visibility, self.context.attends)
+        return example.predict(self.term, self.dataset.label("label", record), at=at)
 
     def notes(self) -> list[str]:
         sizes = (first + second + 2 + (second > 0) for first, second in self.text_lengths())
@@ -61,25 +51,55 @@ class ClsDataLoader(RecordDataLoader):
         return super().notes() + ([f"{cut:,} rows are cut to fit --seq_length"] if cut else [])
 
 
-class ClsLoss(Loss):
+class RowLoss(Loss):
+    term: ClassVar[str]
+
     def __init__(self, encoder: Encoder, schema: Schema, options: ClsOptions) -> None:
         super().__init__(encoder, schema, options)
-        self.head = SequenceHead(encoder, len(schema.names["label"]), encoder.style.dropout)
+        self.head = SequenceHead(encoder, self.outputs_for(schema), encoder.style.dropout)
+
+    @staticmethod
+    def outputs_for(schema: Schema) -> int:
+        return len(schema.names["label"])
 
     def logits(self, hidden: dict[str, Tensor], batch: Batch) -> Tensor:
-        states = hidden["cls"]
-        return self.head(batch.layout.mean(states) if batch.at["cls"] is None else states)
+        states = hidden[self.term]
+        pooled = batch.layout.mean(states) if batch.at[self.term] is None else states
+        # In full precision, since bf16 would round a regression's values to three digits.
+        with torch.autocast(states.device.type, enabled=False):
+            return self.head(pooled.float())
+
+
+class ClsDataLoader(RowDataLoader):
+    layouts = ("labelled",)
+    term = "cls"
+
+    def check(self) -> None:
+        name, labels = self.dataset.name, self.dataset.schema.names["label"]
+        records = self.dataset.summary["records"]
+        if len(labels) < 2:
+            raise UerError(f"Every row of {name} has the label {labels[0]!r}, but cls needs two.")
+        if self.training and records >= 20 and len(labels) > 0.9 * records:
+            raise UerError(
+                f"{name} has {len(labels):,} labels for {records:,} rows, such as "
+                f"{labels[0][:40]!r}. The label comes first, unless a header names the columns. "
+                "For numbers, use --target regression."
+            )
+
+
+class ClsLoss(RowLoss):
+    term = "cls"
 
     def forward(self, hidden: dict[str, Tensor], batch: Batch) -> Terms:
         return {"cls": cross_entropy(self.logits(hidden, batch), batch.labels["cls"])}
 
 
 class ClsTrainer(Trainer):
-    def evaluate(self, loader: ClsDataLoader) -> dict[str, float]:
-        labels = np.concatenate(
-            [loader.dataset.label("label", at) for at in loader.records.blocks()]
-        )
-        return {"majority_acc": np.bincount(labels).max() / len(labels)}
+    task_metric = "acc_cls"
+
+    def evaluate(self, loader: ClsDataLoader, outcomes: Outcomes) -> dict[str, float]:
+        labels, guesses = map(np.concatenate, zip(*outcomes["cls"], strict=True))
+        return classification(labels, guesses, len(self.loss.schema.names["label"]))
 
 
 register_target("cls", ClsDataLoader, ClsLoss, ClsTrainer, ClsOptions)

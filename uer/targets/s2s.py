@@ -1,5 +1,7 @@
 """Sequence to sequence: a decoder writes the target text, by teacher forcing."""
 
+import importlib.util
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -8,10 +10,13 @@ import numpy as np
 from uer.config import option
 from uer.data.example import Example
 from uer.data.loader import RecordDataLoader, require_positions
+from uer.errors import UerError
 from uer.nn.decoders import DecoderOptions
 from uer.targets.lm import perplexity
+from uer.text.wordpiece_cache import HAN
 from uer.training.generative import DecoderLoss
-from uer.training.target import Trainer, register_target
+from uer.training.target import Outcomes, Trainer, register_target
+from uer.training.writing import GenerationOptions, write
 
 
 @dataclass
@@ -19,6 +24,7 @@ class S2sOptions(DecoderOptions):
     tgt_seq_length: int | None = option(
         None, "the most tokens that the decoder writes; by default --seq_length", minimum=2
     )
+    bleu: bool = option(False, "score greedy output on held-out data by BLEU; needs sacrebleu")
 
 
 class S2sDataLoader(RecordDataLoader):
@@ -29,13 +35,19 @@ class S2sDataLoader(RecordDataLoader):
         return self.options.tgt_seq_length or self.seq_length
 
     def check(self) -> None:
+        if self.options.bleu and not importlib.util.find_spec("sacrebleu"):
+            raise UerError("BLEU needs sacrebleu: pip install sacrebleu. Or pass --bleu false.")
         require_positions("tgt_seq_length", self.target_length, self.context.position_limit)
 
     def example(self, index: int, rng: np.random.Generator) -> Example:
         source, target = self.dataset.texts(self.records[index])
-        example = self.frame(source[: self.seq_length - 2])
         ids = self.dataset.ids(target[: self.target_length])
-        return self.predict_text(example, "s2s", ids, ends=len(target) < self.target_length)
+        return self.predict_text(
+            self.source(source), "s2s", ids, ends=len(target) < self.target_length
+        )
+
+    def source(self, text: range) -> Example:
+        return self.frame(text[: self.seq_length - 2])
 
     def notes(self) -> list[str]:
         sources = targets = 0
@@ -53,8 +65,32 @@ class S2sLoss(DecoderLoss):
 
 
 class S2sTrainer(Trainer):
+    task_metric = "bleu"
+
     def metrics(self, metrics: Mapping[str, float]) -> dict[str, float]:
         return {"perplexity": perplexity(metrics["loss_s2s"])}
+
+    def evaluate(self, loader: S2sDataLoader, outcomes: Outcomes) -> dict[str, float]:
+        """Both sides are compared as the tokenizer spells them, so perhaps in lower case."""
+        if not self.options.bleu:
+            return {}
+        import sacrebleu
+
+        dataset, decode = loader.dataset, self.loss.schema.target_tokenizer.decode
+        options = GenerationOptions(max_new_tokens=loader.target_length)
+        pairs = sorted(
+            (dataset.texts(loader.records[i]) for i in range(len(loader))), key=lambda p: len(p[0])
+        )
+        written: list[str] = []
+        for start in range(0, len(pairs), options.batch_size):
+            prompts = [
+                loader.source(source) for source, _ in pairs[start : start + options.batch_size]
+            ]
+            written += map(decode, write(self.encoder, self.loss, prompts, options))
+        references = [decode(dataset.ids(target)) for _, target in pairs]
+        is_chinese = sum(bool(re.search(f"[{HAN}]", text)) for text in references) > len(pairs) / 2
+        bleu = sacrebleu.BLEU(tokenize="zh" if is_chinese else "13a", force=True)
+        return {"bleu": bleu.corpus_score(written, [references]).score}
 
 
 register_target("s2s", S2sDataLoader, S2sLoss, S2sTrainer, S2sOptions)

@@ -1,6 +1,7 @@
 """Joins vocabularies, and writes them as the files that other tools read."""
 
 import base64
+import importlib
 import itertools
 import json
 from collections.abc import Iterable
@@ -18,6 +19,8 @@ def settings_like(tokenizer: Tokenizer) -> dict[str, Any]:
         return {"tokenizer": tokenizer.state["name"]}
     definition = json.loads(tokenizer.state["json"])
     normalizer = definition["normalizer"] or {}
+    if tokenizer.state["name"] == "bert":
+        return {"tokenizer": "bert"} | tokenizer.state["options"]
     if definition["model"]["type"] == "WordPiece" and normalizer.get("type") == "BertNormalizer":
         lower, strip = normalizer["lowercase"], normalizer["strip_accents"]
         strip = lower if strip is None else strip
@@ -37,6 +40,7 @@ def merged(base: Tokenizer, other: Tokenizer, limit: int | None = None) -> Token
         p for p, special in candidates if not (special or p in known or p.startswith("[unused"))
     )
     new = list(itertools.islice(lacking, limit))
+    changes: dict[str, Any]
     if isinstance(base, LibraryTokenizer):
         changes = {"json": _merged_json(base, json.loads(other.state["json"])["model"], new)}
     elif isinstance(base, SentencePieceTokenizer):
@@ -59,7 +63,7 @@ def _merged_json(base: LibraryTokenizer, other_model: dict[str, Any], new: list[
 
 
 def _merged_sentencepiece(base: SentencePieceTokenizer, new: Iterable[str]) -> dict[str, Any]:
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+    ModelProto = importlib.import_module("sentencepiece.sentencepiece_model_pb2").ModelProto
 
     model = ModelProto.FromString(base.model)
     lowest = min(piece.score for piece in model.pieces)

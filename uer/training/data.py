@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from uer.config import option
 from uer.data.dataset import Dataset
 from uer.data.holdout import hold_out
@@ -11,6 +13,8 @@ from uer.data.schema import Schema
 from uer.data.stream import LoadedExamples, Stream
 from uer.errors import UerError
 from uer.training.architecture import Architecture
+
+MOST_SAMPLED_TOKENS = 2**22
 
 
 @dataclass
@@ -22,6 +26,7 @@ class DataOptions:
         [], "each dataset's share of the examples; by default its size", minimum=1e-9
     )
     valid_dataset_path: list[str] = option([], "held-out datasets")
+    valid_corpus_path: list[str] = option([], "or a held-out corpus, preprocessed like the data")
     valid_fraction: float | None = option(
         None,
         "hold out this share of whole documents; by default 2%, at most 200,000 tokens",
@@ -30,8 +35,8 @@ class DataOptions:
     )
 
     def __post_init__(self) -> None:
-        if self.valid_dataset_path and self.valid_fraction:
-            raise UerError("Give --valid_dataset_path or --valid_fraction, not both.")
+        if (self.valid_dataset_path or self.valid_corpus_path) and self.valid_fraction:
+            raise UerError("Give held-out data or --valid_fraction, not both.")
 
 
 @dataclass
@@ -73,6 +78,16 @@ class RunData:
         stems = [Path(path).stem for path in paths]
         names = stems if len(set(stems)) == len(stems) else paths
         self.held_out = [HeldOut(name, *each) for name, each in zip(names, held, strict=True)]
+
+    def training_tokens(self) -> np.ndarray:
+        """An even sample of the tokens that are not held out."""
+        samples = []
+        for examples in self.training:
+            dataset = examples.builder.dataset
+            places = dataset.lines.mapped(dataset.line_offsets)
+            stride = len(places) * len(self.training) // MOST_SAMPLED_TOKENS + 1
+            samples.append(dataset.tokens[places.members(np.arange(0, len(places), stride))])
+        return np.concatenate(samples)
 
     def _split(
         self, dataset: Dataset, fraction: float | None

@@ -1,7 +1,9 @@
 """Scores held-out examples: the same ones, with the same masks, in every run."""
 
+import collections
 from collections.abc import Iterable, Mapping
 
+import numpy as np
 import torch
 
 from uer.data.batch import collate
@@ -22,16 +24,33 @@ def evaluate(
     was_training, tally = network.training, Tally()
     network.eval()
     indices = range(len(examples))
+    found: list[tuple[str, int, np.ndarray, np.ndarray]] = []
     with autocast(world.device, precision):
         # Strided batches are as mixed as shuffled ones, which matters if examples interact.
         batches = -(-len(indices) // batch_size)
         for first in range(world.rank, batches, world.size):
-            batch = collate(build_examples(examples, indices[first::batches], HELD_OUT_KEY))
-            tally.add(network(batch.to(world.device)), batch.counts)
+            built = build_examples(examples, indices[first::batches], HELD_OUT_KEY)
+            batch = collate(built)
+            terms = network(batch.to(world.device))
+            tally.add(terms, batch.counts)
+            for name, term in terms.items():
+                if term.guesses is not None:
+                    labels = [example.terms[name].labels for example in built]
+                    guesses = term.guesses.cpu().split([len(each) for each in labels])
+                    for index, wanted, guessed in zip(
+                        indices[first::batches], labels, guesses, strict=True
+                    ):
+                        found.append((name, index, wanted, np.array(guessed.tolist())))
         metrics = tally.metrics(world, network.trainers)
+        outcomes = collections.defaultdict(list)
+        everyones = (each for part in world.gather_on_first(found) for each in part)
+        for name, _, wanted, guessed in sorted(everyones, key=lambda each: each[:2]):
+            outcomes[name].append((wanted, guessed))
         if world.rank == 0:
             for trainer, loader in zip(network.trainers, examples.loaders, strict=True):
-                metrics |= {name: float(value) for name, value in trainer.evaluate(loader).items()}
+                extra = trainer.evaluate(loader, outcomes)
+                metrics |= {name: float(value) for name, value in extra.items()}
+        metrics = world.everyones(metrics)[0]
     network.train(was_training)
     return metrics
 

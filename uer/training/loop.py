@@ -11,10 +11,10 @@ import torch
 
 from uer.data.batch import Batch, collate
 from uer.data.ranges import derive_seed
-from uer.errors import Interrupted, RunError
+from uer.errors import Interrupted, RunError, UerError
 from uer.training.evaluation import evaluate, weighted_mean
 from uer.training.model_file import ModelFile
-from uer.training.reporting import Silent, duration
+from uer.training.reporting import Line, Silent, duration, goodness
 from uer.training.run import Run
 from uer.training.tally import Tally
 from uer.training.updater import Updater
@@ -48,11 +48,11 @@ class Loop:
         updater: Updater,
         reporter: Silent,
         settings: dict[str, Any],
-        best_loss: float,
+        best: Line | None,
     ) -> None:
         self.run_, self.options, self.settings = run, run.options, settings
         self.updater, self.network, self.world = updater, updater.network, updater.world
-        self.reporter, self.best_loss = reporter, best_loss
+        self.reporter, self.best = reporter, best
         self.step, self.tokens, self.elapsed = 0, 0, 0.0
         self.started = self.reported = self.saved = self._now
         self.evaluated = Mark(-1, 0.0, 0)
@@ -92,10 +92,18 @@ class Loop:
                 following = self.step + 1, self._progress(self.step + 1, self.elapsed)
                 upcoming = prefetcher.submit(self._batches, *following)
                 self._update(batches, agreed)
-        output = self.run_.output
-        self.world.on_first(lambda: output.save(output.final, "model", self._model()))
+        self.world.on_first(self._finish)
+
+    def _finish(self) -> None:
+        output, selection, kept = self.run_.output, self.options.selection, ""
+        if selection.final_model == "best" and self.best:
+            output.best.replace(output.final)
+            figure = f"{selection.best_metric} {self.best[selection.best_metric]:.4f}"
+            kept = f", the model of step {self.best['step']:,} ({figure})"
+        else:
+            output.save(output.final, "model", self._model())
         self.reporter.say(
-            f"Finished {self.step:,} steps in {duration(self.elapsed)}. Saved {output.final}."
+            f"Finished {self.step:,} steps in {duration(self.elapsed)}. Saved {output.final}{kept}."
         )
 
     def _batches(self, step: int, progress: float) -> list[Batch]:
@@ -160,6 +168,9 @@ class Loop:
             return False
         if steps := self.options.reports.eval_steps:
             return self.step % steps == 0
+        if epochs := self.options.reports.eval_epochs:
+            steps_apart = epochs * len(self.run_.data.stream) / self.options.update_size
+            return self.step // steps_apart > self.evaluated.step // steps_apart
         before = self._progress(self.evaluated.step, self.evaluated.elapsed)
         # The small excess keeps rounding from putting a tenth one step late.
         tenths = [
@@ -218,8 +229,13 @@ class Loop:
         self.reporter.record(
             line | ({"datasets": scores} if len(scores) > 1 else {}), self.progress
         )
-        if self.step and line["loss"] < self.best_loss:
-            self.best_loss, output = line["loss"], self.run_.output
+        metric = self.options.selection.best_metric
+        if metric not in line:
+            raise UerError(
+                f"--best_metric {metric} is not reported. Choose among {', '.join(list(line)[3:])}."
+            )
+        if self.step and goodness(line, metric) > goodness(self.best, metric):
+            self.best, output = line, self.run_.output
             self.world.on_first(lambda: output.save(output.best, "model", self._model()))
 
     def _line(self, split: str, metrics: Mapping[str, float]) -> dict[str, Any]:

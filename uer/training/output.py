@@ -41,7 +41,8 @@ class Start:
 
     checkpoint: Path | None = None
     finished: bool = False
-    best_loss: float = float("inf")
+    best: dict[str, Any] | None = None
+    """The held-out line of the best model so far."""
     notes: list[str] = field(default_factory=list)
     obsolete: list[Path] = field(default_factory=list)
 
@@ -104,7 +105,7 @@ class Output:
             elif path == self.final:
                 start.finished = True
             elif path == self.best:
-                start.best_loss = content["metrics"][-1]["loss"]
+                start.best = content["metrics"][-1]
             elif start.checkpoint is None and content["kind"] == "checkpoint":
                 start.checkpoint = path
         return start

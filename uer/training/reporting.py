@@ -34,6 +34,14 @@ def read_metrics(folder: Path) -> list[Line]:
     return lines
 
 
+def goodness(line: Line | None, metric: str) -> float:
+    """A figure signed so that more is better. One that is missing or NaN is the worst."""
+    value = line.get(metric) if line else None
+    if value is None or math.isnan(value):
+        return -math.inf
+    return -value if metric.startswith(("loss", "perplexity")) else value
+
+
 def scalars(line: Line) -> Iterator[tuple[str, float]]:
     """A line's figures, with those of each dataset in a mixture."""
     for name, value in line.items():

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
 from uer.config import Settings, option, values_of
 from uer.data.dataset import Dataset
 from uer.errors import UerError
+from uer.nn.initialisation import InitOptions, start_modern
 from uer.optim.schedules import Schedule
 from uer.plugins import outside, source_digest
 from uer.training.architecture import Architecture
@@ -31,7 +32,18 @@ class ReportOptions:
     eval_steps: int | None = option(
         None, "score held-out data every so many steps; by default each tenth or 1,000", minimum=1
     )
+    eval_epochs: float | None = option(None, "or every so many epochs", minimum=1e-9)
     quiet: bool = option(False, "write the logs, but print nothing")
+
+
+@dataclass
+class SelectionOptions:
+    """The best model"""
+
+    best_metric: str = option(
+        "loss", "the held-out figure that picks it; losses and perplexity should fall, others rise"
+    )
+    final_model: Literal["last", "best"] = option("last", "which becomes --output_model_path")
 
 
 class RunOptions:
@@ -45,6 +57,7 @@ class RunOptions:
         self.schedule, self.batches = settings.take(Schedule), settings.take(BatchOptions)
         self.data, self.compute = settings.take(DataOptions), settings.take(ComputeOptions)
         self.output, self.reports = settings.take(OutputOptions), settings.take(ReportOptions)
+        self.selection, self.start = settings.take(SelectionOptions), settings.take(InitOptions)
         self.update_size = self.batches.update_size(world_size)
         if source:
             source.require_compatible(self.architecture)
@@ -60,7 +73,9 @@ class RunOptions:
     def decisive(self) -> dict[str, Any]:
         """The settings that decide the result. The others may change when a run resumes."""
         values = self.architecture.values | self.optimization.values
-        values |= values_of(self.budget, self.schedule) | {"seed": self.batches.seed}
+        values |= values_of(self.budget, self.schedule, self.selection, self.start) | {
+            "seed": self.batches.seed
+        }
         return values | {
             "dataset_weights": self.data.dataset_weights,
             "valid_fraction": self.data.valid_fraction,
@@ -104,4 +119,7 @@ class Run:
         torch.manual_seed(self.options.batches.seed % 2**64)
         if self.options.source:
             return continue_from(self.options.source, self.options.architecture, self.schema)
-        return self.options.architecture.network(self.schema), None
+        network = self.options.architecture.network(self.schema)
+        if self.options.start.init == "modern":
+            start_modern(network, self.data.training_tokens(), len(self.schema.tokenizer))
+        return network, None

@@ -62,7 +62,7 @@ def train(run: Run, world: World, stop: threading.Event, notes: Sequence[str] = 
 
         sharded = run.options.compute.sharding == "optimizer"
         updater = Updater(network, run.options.optimization, world, precision, sharded)
-        loop = Loop(run, updater, reporter, settings, start.best_loss)
+        loop = Loop(run, updater, reporter, settings, start.best)
         if saved:
             loop.restore(saved)
         del saved
@@ -73,7 +73,14 @@ def _require_agreement(run: Run, world: World) -> None:
     options = run.options
     own = run.output.identity["settings"] | {"the plugins' source": run.output.identity["plugins"]}
     # Ranks that save or report at different steps would wait for each other for ever.
-    shared = ("batch_size", "sharding", "report_steps", "eval_steps", "save_checkpoint_steps")
+    shared = (
+        "batch_size",
+        "sharding",
+        "report_steps",
+        "eval_steps",
+        "eval_epochs",
+        "save_checkpoint_steps",
+    )
     own |= {name: options.values[name] for name in (*shared, "save_checkpoint_minutes")}
     first, *others = world.everyones(own)
     for rank, other in enumerate(others, 1):

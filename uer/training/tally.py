@@ -18,7 +18,7 @@ class Tally:
         """For each term: its weighted loss, its loss, its count and, if known, its hits."""
 
     def add(self, scores: Mapping[str, Term], counts: Mapping[str, int]) -> None:
-        for term, (loss, correct, weight) in scores.items():
+        for term, (loss, correct, weight, _) in scores.items():
             loss = loss.detach().double()
             sums = [loss * weight, loss, loss.new_full((), counts[term])]
             self._add(

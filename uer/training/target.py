@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 from torch import Tensor, nn
 
 from uer.config import NoOptions, flags_of
@@ -17,6 +18,8 @@ from uer.nn.losses import Term
 from uer.registry import TARGETS
 
 Terms = Mapping[str, Term | Tensor]
+Outcomes = Mapping[str, list[tuple[np.ndarray, np.ndarray]]]
+"""For each term that gives guesses, the labels and guesses of each held-out example in order."""
 
 
 class Loss(nn.Module):
@@ -38,6 +41,8 @@ class Trainer:
     """The encoders that cannot see the answer. The first is what the target gets by default."""
     examples_interact: ClassVar[bool] = False
     """Whether an example's loss depends on the others in its batch, as in contrastive learning."""
+    task_metric: ClassVar[str] = "loss"
+    """The held-out figure by which fine-tuning picks its best epoch."""
 
     def __init__(self, encoder: Encoder, loss: Any, options: Any) -> None:
         self.encoder, self.loss, self.options = encoder, loss, options
@@ -52,7 +57,7 @@ class Trainer:
         """More figures for a report, derived from its `loss_<term>` and `acc_<term>`."""
         return {}
 
-    def evaluate(self, loader: Any) -> dict[str, float]:
+    def evaluate(self, loader: Any, outcomes: Outcomes) -> dict[str, float]:
         """More figures for a held-out report, from the target's held-out DataLoader."""
         return {}
 

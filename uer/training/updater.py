@@ -28,7 +28,7 @@ STEPS_BEFORE_DOUBLING = 1000
 class OptimizerOptions:
     """Optimizer"""
 
-    optimizer: str = option("bertadam", "bertadam, adamw, or one from a plugin")
+    optimizer: str = option("bertadam", "bertadam, adamw, lamb, or one from a plugin")
     weight_decay: float = option(0.01, "for matrices; biases and norms have none", minimum=0)
 
 

@@ -31,6 +31,8 @@ class WordPieceOptions(VocabularyOptions):
     strip_accents: bool | None = option(
         None, "remove combining marks; by default only if the vocabulary file was made that way"
     )
+    split_digits: bool = option(False, "make each ASCII digit a word of its own")
+    space_token: bool = option(False, "make each space a token, so that tokens align with the text")
 
 
 @register_tokenizer("bert")
@@ -40,6 +42,7 @@ class WordPieceTokenizer(LibraryTokenizer):
     @classmethod
     def build_state(cls, options: WordPieceOptions, sample: Iterable[str]) -> dict[str, Any]:
         lower, strip = options.do_lower_case, options.strip_accents
+        cuts = {"split_digits": options.split_digits, "space_token": options.space_token}
         if options.vocab_path:
             pieces = read_vocabulary(options.vocab_path)
             words = "".join(p for p in pieces if not re.fullmatch(r"\[.+\]|<.+>", p))
@@ -48,8 +51,12 @@ class WordPieceTokenizer(LibraryTokenizer):
         else:
             lower, strip = lower is not False, bool(strip)
             lines = list(sample)
-            pieces = _learn(lines, options.vocab_size or default_size(lines), lower, strip)
-        return cls.state_of(_backend(pieces, lower, strip), special_ids(pieces))
+            size = (options.vocab_size or default_size(lines)) - options.space_token
+            pieces = _learn(lines, size, _backend([], lower, strip, options.split_digits))
+        if options.space_token and " " not in pieces:
+            pieces.append(" ")
+        state = cls.state_of(_backend(pieces, lower, strip, **cuts), special_ids(pieces))
+        return state | {"options": {"do_lower_case": lower, "strip_accents": strip} | cuts}
 
 
 def _has_marks(text: str) -> bool:
@@ -57,17 +64,31 @@ def _has_marks(text: str) -> bool:
     return any(unicodedata.category(letter) == "Mn" for letter in letters)
 
 
-def _backend(pieces: Sequence[str], lower: bool, strip: bool) -> tokenizers.Tokenizer:
+def _backend(
+    pieces: Sequence[str], lower: bool, strip: bool, split_digits: bool, space_token: bool = False
+) -> tokenizers.Tokenizer:
     vocabulary = {piece: index for index, piece in enumerate(pieces)}
     backend = tokenizers.Tokenizer(models.WordPiece(vocabulary, unk_token="[UNK]"))
     backend.normalizer = normalizers.BertNormalizer(lowercase=lower, strip_accents=strip)
     backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     backend.decoder = decoders.WordPiece()
+    if split_digits or space_token:
+        alone = r"[ \p{Han}" + "0-9" * split_digits + "]"
+        cuts = [
+            pre_tokenizers.Split(tokenizers.Regex(alone), "isolated"),
+            pre_tokenizers.Punctuation(),
+        ]
+        dropping = [] if space_token else [pre_tokenizers.WhitespaceSplit()]
+        backend.pre_tokenizer = pre_tokenizers.Sequence(cuts + dropping)
+    if space_token:
+        backend.normalizer.handle_chinese_chars = False  # It would add spaces of its own.
+        backend.decoder = decoders.Sequence(
+            [decoders.Replace(tokenizers.Regex("^##"), ""), decoders.Fuse()]
+        )
     return backend
 
 
-def _learn(lines: list[str], size: int, lower: bool, strip: bool) -> list[str]:
-    backend = _backend([], lower, strip)
+def _learn(lines: list[str], size: int, backend: tokenizers.Tokenizer) -> list[str]:
     distinct = collections.Counter(word for line in lines for word in line.split(" "))
     normalized = backend.normalizer.normalize_str(" ".join(distinct))
     # Single letters, first in a word or not, may fill three quarters of the vocabulary.

@@ -1,0 +1,4 @@
+from uer.finetuning import finetune, finetune_sections
+
+sections = finetune_sections
+run = finetune

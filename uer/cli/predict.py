@@ -1,0 +1,20 @@
+from pathlib import Path
+from typing import Any
+
+from uer import catalogue
+from uer.cli.inputs import InputOptions, take
+from uer.data.outputs import table_lines
+from uer.model import LoadOptions
+from uer.prediction import PredictOptions
+
+POSITIONAL = "text"
+
+
+def sections() -> catalogue.Sections:
+    return catalogue.sections(LoadOptions, InputOptions, PredictOptions)
+
+
+def run(**typed: Any) -> None:
+    model, inputs, options = take(typed, PredictOptions)
+    rows = model.stream_predict(inputs.texts(), options)
+    inputs.write(table_lines(rows, Path(inputs.prediction_path or "").suffix.lower()))

@@ -1,0 +1,48 @@
+"""Regression: a number for a text or a pair of texts."""
+
+from typing import Any
+
+import numpy as np
+import torch.nn.functional as F
+from torch import Tensor
+
+from uer.data.batch import Batch
+from uer.data.schema import Schema
+from uer.nn.losses import Term
+from uer.targets.cls import ClsOptions, RowDataLoader, RowLoss
+from uer.training.metrics import pearson, spearman
+from uer.training.target import Outcomes, Terms, Trainer, register_target
+
+
+class RegressionDataLoader(RowDataLoader):
+    layouts = ("scored",)
+    term = "regression"
+
+    @classmethod
+    def sample_corpus(cls) -> list[dict[str, Any]]:
+        words = ["one", "two", "three", "four", "five", "six", "seven", "eight"]
+        return [{"label": n / 4, "text": " ".join(words[:n])} for n in range(1, 9)]
+
+
+class RegressionLoss(RowLoss):
+    term = "regression"
+
+    @staticmethod
+    def outputs_for(schema: Schema) -> int:
+        return 1
+
+    def forward(self, hidden: dict[str, Tensor], batch: Batch) -> Terms:
+        values = self.logits(hidden, batch)[:, 0]
+        loss = F.mse_loss(values, batch.labels["regression"], reduction="sum")
+        return {"regression": Term(loss, guesses=values)}
+
+
+class RegressionTrainer(Trainer):
+    task_metric = "spearman"
+
+    def evaluate(self, loader: RegressionDataLoader, outcomes: Outcomes) -> dict[str, float]:
+        labels, values = map(np.concatenate, zip(*outcomes["regression"], strict=True))
+        return {"pearson": pearson(labels, values), "spearman": spearman(labels, values)}
+
+
+register_target("regression", RegressionDataLoader, RegressionLoss, RegressionTrainer, ClsOptions)
