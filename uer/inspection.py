@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from uer.data.loader import LoaderContext, SequenceOptions
 from uer.data.schema import Schema
 from uer.data.stream import Stream
 from uer.errors import UerError
+from uer.opening import open_model
 from uer.plugins import PluginOptions
 from uer.registry import TARGETS
 from uer.text.base import Tokenizer
@@ -54,11 +56,13 @@ def inspect(path: str | os.PathLike[str] | None = None, /, **typed: Any) -> str:
     ]
     if len(paths) != 1:
         raise UerError("Name one dataset or model to inspect.")
-    content = storage.load(paths[0], "dataset", "model", "checkpoint")
+    content = {"kind": "model"}
+    if Path(paths[0]).is_file() or options.dataset_path or Path(paths[0]).suffix in (".pt", ".bin"):
+        content = storage.load(paths[0], "dataset", "model", "checkpoint")
     if content["kind"] != "dataset":
         if options.examples:
             raise UerError(f"--examples needs a dataset, but {paths[0]} is a {content['kind']}.")
-        return table([(content["kind"], paths[0]), *_model_rows(ModelFile.open(paths[0]))])
+        return table([(content["kind"], paths[0]), *_model_rows(open_model(paths[0]))])
     dataset = Dataset(content, paths[0])
     parts = [table(summary(dataset) + _length_rows(dataset))]
     if options.examples:

@@ -17,6 +17,7 @@ from uer.catalogue import only
 from uer.config import Settings, option
 from uer.data.dataset import Dataset
 from uer.errors import UerError
+from uer.exporting import Exported, export_file
 from uer.generation import generate
 from uer.mask_filling import Candidate, FillOptions, fill_masks
 from uer.nn.encoder import Encoder
@@ -110,7 +111,11 @@ class Model:
         weights = self.file.weights.items()
         try:
             module.load_state_dict(
-                {k.removeprefix(prefix): v for k, v in weights if k.startswith(prefix)}
+                {
+                    k.removeprefix(prefix): v
+                    for k, v in weights
+                    if k.startswith(prefix or ("encoder.", "loss."))
+                }
             )
         except RuntimeError as error:
             raise UerError(
@@ -209,6 +214,10 @@ class Model:
         return (
             {"label": text} for text in generate(encoder, loss, examples, search, self.inferring)
         )
+
+    def export(self, output_path: str | os.PathLike[str], **typed: Any) -> Exported:
+        """Writes a folder that transformers loads as it is."""
+        return export_file(self.file, output_path, **typed)
 
     def embed(self, texts: str | Iterable[Text], **typed: Any) -> np.ndarray:
         """A float32 matrix with one row for each text, or one vector for one text."""

@@ -143,12 +143,11 @@ class LabelledReader(CorpusReader):
                 yield Line(row["text_b"], starts_record=False)
         # A header of unknown names would otherwise pass for a class with one member.
         lone = [label for label, count in seen.items() if count == 1]
-        is_table = source.format not in ("jsonl", "parquet")
-        if is_table and first_line == 1 and len(seen) > 2 and lone == list(seen)[:1]:
+        if not source.has_header and len(seen) > 2 and lone == list(seen)[:1]:
             raise UerError(
-                f"{source.name}, line 1: the label {lone[0]!r} occurs nowhere else, so this looks "
-                "like a header. Name its columns with --label_field and --text_field; if it is "
-                "data, add a header row."
+                f"{source.name}, line {first_line}: the label {lone[0]!r} occurs nowhere else, so "
+                "this looks like a header. Name its columns with --label_field and --text_field; "
+                "if it is data, add a header row."
             )
 
 

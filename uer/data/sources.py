@@ -82,7 +82,7 @@ class Source:
         self, name: str, binary: IO[bytes], options: SourceOptions, left_out: dict[str, int] | None
     ) -> None:
         self.name, self.options, self.left_out = name, options, left_out
-        self.line = 0
+        self.line, self.has_header = 0, True
         path = PurePath(name.lower())
         if path.suffix in DECOMPRESSORS:
             binary, path = DECOMPRESSORS[path.suffix](binary), path.with_suffix("")
@@ -154,22 +154,24 @@ class Source:
         )
         width = len(first)
         if columns is None:
-            columns, width = {name: index for index, name in enumerate(fields)}, len(fields)
+            self.has_header, columns = False, {name: index for index, name in enumerate(fields)}
+            # In a CSV, a further cell is more likely a stray comma than an optional column.
+            width = len(_trimmed(first)) if self.format == "csv" else len(fields)
             rows = itertools.chain([first], rows)
         needed = 1 + max(index for name, index in columns.items() if not fields[name].optional)
         for cells in rows:
             if len(cells) < needed or (len(cells) > width and len(_trimmed(cells)) > width):
-                separator = "comma" if self.format == "csv" else "tab"
-                self.reject(
-                    f"expected {separator}-separated columns for {', '.join(columns)}, "
-                    f"but found {len(cells)}"
-                )
+                expected = f"tab-separated columns for {', '.join(columns)}"
+                if self.format == "csv":
+                    expected = f"{width} columns, with quotes around any that holds a separator"
+                self.reject(f"expected {expected}, but found {len(cells)}")
                 continue
             yield {name: cells[at].strip() for name, at in columns.items() if at < len(cells)}
 
     def _cells(self) -> Iterator[list[str]]:
         first, lines = self.first_line(), self.lines()
-        if self.format != "csv":
+        # Quotes around every cell of the first row are a program's, not the text's.
+        if self.format != "csv" and not re.fullmatch(r'"[^"\t]*"(\t"[^"\t]*")+\s*', first):
             return ([_unquoted(cell) for cell in line.rstrip("\n").split("\t")] for line in lines)
         unquoted = re.sub('"[^"]*("|$)', "", first)
         # A label or a column's name holds no delimiter, so the first one found is the file's.

@@ -85,8 +85,9 @@ class ModelFile:
         old, new = self.schema.tokenizer, data.tokenizer
         if old.fingerprint != new.fingerprint and not new.extends(old):
             raise UerError(
-                f"{data_name} was made with another tokenizer than {self.name}, and not an "
-                f"extension of it. Preprocess its corpus again with --tokenizer_from {self.name}."
+                f"{data_name} was made with another tokenizer ({new.description()}) than "
+                f"{self.name} ({old.description()}), and not with an extension of it. "
+                f"Preprocess its corpus again with --tokenizer_from {self.name}."
             )
         return dataclasses.replace(data, tokenizer=new.with_added(old.state.get("added", [])))
 

@@ -84,7 +84,9 @@ class RunOptions:
     @property
     def values(self) -> dict[str, Any]:
         others = (self.batches, self.data, self.compute, self.output, self.reports)
-        return self.decisive | values_of(*others)
+        # An export goes back to the Hugging Face family that the weights came from.
+        family = self.source.settings.get("family") if self.source else None
+        return self.decisive | values_of(*others) | {"family": family}
 
 
 class Run:
