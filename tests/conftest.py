@@ -8,7 +8,9 @@ import torch
 
 import uer
 import uer.cli
+import uer.plugins
 from tests.support import SAMPLES
+from uer.registry import REGISTRIES
 
 if "UER_TEST_DATA" in os.environ:
     os.environ["UER_TEST_DATA"] = str(Path(os.environ["UER_TEST_DATA"]).resolve())
@@ -68,3 +70,12 @@ def cli(monkeypatch, capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def no_plugin_outlives_its_test(monkeypatch):
+    for registry in REGISTRIES:
+        len(registry)  # Loads the built-in components.
+        monkeypatch.setattr(registry, "_entries", dict(registry._entries))
+        monkeypatch.setattr(registry, "modules", dict(registry.modules))
+    monkeypatch.setattr(uer.plugins, "_imported_digests", {})

@@ -23,6 +23,7 @@ SAMPLES = {
     for layout in ("documents", "labelled", "parallel")
 }
 TINY = {"hidden_size": 32, "layers_num": 2, "seq_length": 24, "precision": "fp32", "device": "cpu"}
+PLUGIN = ROOT / "tests/plugins.py"
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 
 

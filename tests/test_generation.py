@@ -132,8 +132,9 @@ def test_a_trained_model_translates_its_corpus(samples, cli):
         dropout=0,
         total_steps=250,
         batch_size=16,
-        learning_rate=1e-3,
-        layernorm_positioning="pre",
+        learning_rate=3e-3,
+        config_path="transformer/mini",
+        optimizer="adamw",
         report_steps=250,
     )
     sources = [line.split("\t")[0] for line in SAMPLES["parallel"].read_text().splitlines()[:3]]

@@ -14,7 +14,7 @@ from uer.config import option
 from uer.data.batch import collate
 from uer.data.encoding import encode_words
 from uer.data.example import Example, fitted_lengths
-from uer.data.loader import require_positions
+from uer.data.loader import require_positions, summary_position
 from uer.nn.encoder import Encoder
 from uer.targets.cls import ClsLoss, RowLoss
 from uer.targets.ner import NerLoss
@@ -90,13 +90,13 @@ def predict_rows(
     options: PredictOptions,
     inferring: Inferring,
 ) -> Iterator[dict[str, Any]]:
-    at = loss.options.position(encoder.visibility, encoder.attends)
+    at = loss.options.position(summary_position(encoder.visibility, encoder.attends))
 
     def compute(examples: list[Example], _: list[int]) -> list[dict[str, Any]]:
         batch = collate([example.predict(loss.term, 0, at) for example in examples]).to(
             encoder.device
         )
-        logits = loss.logits(encoder.read(batch), batch)
+        logits = loss.logits(encoder.read(batch))
         if not isinstance(loss, ClsLoss):
             return [{"label": value} for value in logits[:, 0].tolist()]
         names = loss.schema.names["label"]
@@ -142,14 +142,12 @@ def predict_tags(
 def embed(
     encoder: Encoder, examples: Iterable[Example], options: EmbedOptions, inferring: Inferring
 ) -> Iterator[np.ndarray]:
-    at = {"first": 0, "last": -1}.get(options.pooling)
+    at = {"first": 0, "last": -1, "mean": "mean"}.get(options.pooling)
 
     def compute(examples: list[Example], _: list[int]) -> np.ndarray:
         batch = collate([example.predict("text", 0, at) for example in examples]).to(encoder.device)
         vectors = encoder.read(batch)["text"].float()
-        if options.pooling == "mean":
-            vectors = batch.layout.mean(vectors)
-        elif options.pooling == "max":
+        if options.pooling == "max":
             padding = ~batch.layout.filled[:, :, None]
             vectors = batch.layout.pad(vectors).masked_fill(padding, -torch.inf).amax(1)
         return (

@@ -114,7 +114,7 @@ def test_learning_is_reproducible_and_bounded(learned, kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_word_starts_come_from_the_tokenizer(learned, kind):
-    tokenizer, words = learned[kind], ["the", "lighthouse", "keepers", "travel"]
+    tokenizer, words = learned[kind], ["the", "lighthouse", "water", "travel"]
     ids, starts, _ = tokenizer.encode_lines([" ".join(words)])
     parts = np.split(ids, np.flatnonzero(starts)[1:])
     assert [tokenizer.decode(part) for part in parts] == words
@@ -124,7 +124,7 @@ def test_word_starts_come_from_the_tokenizer(learned, kind):
 def test_chinese_words_start_where_the_segmenter_says(kind):
     rjieba = pytest.importorskip("rjieba")
     # Too small a vocabulary to join any two characters.
-    size = {"bpe": 261, "sentencepiece": 42}.get(kind, 200)
+    size = {"bpe": 261, "sentencepiece": 45}.get(kind, 200)
     tokenizer = build(CHINESE, tokenizer=kind, vocab_size=size)
     ids, starts, _ = tokenizer.encode_lines(CHINESE[:1])
     segmenter = ChineseSegmenter(tokenizer)

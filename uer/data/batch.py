@@ -80,6 +80,8 @@ class Batch:
     labels: dict[str, Tensor] = field(default_factory=dict)
     at: dict[str, Tensor | None] = field(default_factory=dict)
     """For each term, the indices into `tokens` that it reads, or None for all."""
+    averaged: tuple[str, ...] = ()
+    """The terms that read each sequence's mean state."""
     columns: dict[str, Tensor] = field(default_factory=dict)
     read: Selection | None = None
     decoder: "Batch | None" = None
@@ -109,7 +111,8 @@ def _moved(value: Any, device: torch.device) -> Any:
         return source.to(device, non_blocking=True)
     if isinstance(value, dict):
         return {key: _moved(item, device) for key, item in value.items()}
-    return value and type(value)(**_moved(vars(value), device))
+    is_part = isinstance(value, Batch | Layout | Selection)
+    return type(value)(**_moved(vars(value), device)) if is_part else value
 
 
 def collate(examples: Sequence[Example]) -> Batch:
@@ -128,6 +131,7 @@ def collate(examples: Sequence[Example]) -> Batch:
             segments[start : start + len(example.tokens)] = example.segments
     batch = Batch(torch.from_numpy(tokens), torch.from_numpy(segments), Layout.of(lengths))
 
+    batch.averaged = examples[0].averaged
     for name in examples[0].columns:
         batch.columns[name] = _joined([np.asarray(e.columns[name]) for e in examples])
         if len(batch.columns[name]) != len(tokens):

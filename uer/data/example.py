@@ -32,14 +32,18 @@ class Example:
     columns: dict[str, np.ndarray] = field(default_factory=dict)
     """More inputs, with one value for each token."""
     terms: dict[str, Prediction] = field(default_factory=dict)
+    averaged: tuple[str, ...] = ()
 
     def predict(self, term: str, labels: Any, at: Any = None) -> Self:
         """Adds a loss term, whose count is the number of `labels`.
 
-        `at` is the position or positions whose hidden states the Loss reads; by default, all.
+        `at` is the position or positions whose hidden states the Loss reads; by default all, and
+        with "mean", their mean.
         """
         if term in self.terms:
             raise UerError(f"Two targets predict the term {term!r}. Rename one, or drop one.")
+        if isinstance(at, str) and at == "mean":
+            at, self.averaged = None, (*self.averaged, term)
         positions = None if at is None else np.array(at, np.int64, ndmin=1)
         self.terms[term] = Prediction(np.array(labels, ndmin=1), positions)
         return self

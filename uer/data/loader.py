@@ -42,6 +42,10 @@ class LoaderContext:
     """Whether the encoder has attention, with which any one position can sum up a sequence."""
 
 
+def summary_position(visibility: Visibility, attends: bool) -> int | str:
+    return "mean" if not attends else -1 if visibility == "causal" else 0
+
+
 def require_positions(flag: str, length: int, limit: int | None) -> None:
     if limit and length > limit:
         raise UerError(
@@ -70,8 +74,8 @@ class DataLoader:
         self.training = context.training
         self.progress = 1.0
         """How much of the run is done, from 0 to 1. Held-out data always sees 1."""
-        self.summary_position = -1 if context.visibility == "causal" else 0
-        """The position whose state has seen the whole sequence."""
+        self.summary_position = summary_position(context.visibility, context.attends)
+        """The `at` for a term that reads one state for the whole sequence."""
 
     @classmethod
     def added_tokens(cls, options: Any) -> list[str]:

@@ -96,7 +96,8 @@ def load_restricted(path: str | Path) -> Any:
     """Any file that `torch.save` wrote, provided that it holds only tensors and plain values."""
     try:
         with open(path, "rb") as file:
-            is_zip = b"PK".startswith(file.read(2))
+            head = file.read(512)
+        is_zip = head.startswith(b"PK") and b"/data.pkl" in head
         with warnings.catch_warnings(action="ignore"):
             return torch.load(path, map_location="cpu", mmap=is_zip, weights_only=True)
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
@@ -107,7 +108,7 @@ def load_restricted(path: str | Path) -> Any:
                 f"{path} holds pickled code, which UER never runs. Use a file that holds only "
                 "tensors and plain values."
             ) from None
-        if is_zip:
+        if is_zip or not head:
             raise Damaged(f"{path} is damaged or incomplete. Copy or write it again.") from None
         return None
 

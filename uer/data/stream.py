@@ -46,10 +46,16 @@ class LoadedExamples:
         example = self.builder.example(index, rng)
         for loader in self.loaders:
             loader.annotate(example, rng)
+        if len(example.tokens) > self.builder.seq_length:
+            raise UerError(
+                f"{type(self.builder).__name__} made an example of {len(example.tokens)} tokens, "
+                f"but self.seq_length is {self.builder.seq_length}. Cut it to fit."
+            )
         return example
 
     def notes(self) -> list[str]:
-        return self.builder.notes()
+        others = (loader for loader in self.loaders if type(loader).notes is not DataLoader.notes)
+        return list(dict.fromkeys(n for loader in (self.builder, *others) for n in loader.notes()))
 
 
 def build_examples(

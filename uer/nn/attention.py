@@ -20,13 +20,17 @@ class Rows(NamedTuple):
     height: int
 
 
+def rotary_frequencies(size: int, theta: float, device: torch.device | None = None) -> Tensor:
+    # Spelled as published models compute it, since the last bit shows at far positions.
+    return 1 / theta ** (torch.arange(0, size, 2, device=device) / size)
+
+
 class Rotation:
     """Rotary positions, pairing each unit with the one half a head further on."""
 
     def __init__(self, rows: Rows, size: int, theta: float, dtype: torch.dtype) -> None:
         positions = with_rows(rows.layout.positions, rows.height)
-        frequencies = theta ** -(torch.arange(0, size, 2, device=positions.device) / size)
-        angles = (positions[:, None] * frequencies)[:, None]
+        angles = (positions[:, None] * rotary_frequencies(size, theta, positions.device))[:, None]
         self.cos = torch.cat([angles.cos(), angles.cos()], -1).to(dtype)
         self.sin = torch.cat([-angles.sin(), angles.sin()], -1).to(dtype)
 
@@ -76,7 +80,7 @@ class Plan:
 
 def _sinusoids(count: int, size: int) -> Tensor:
     """Row r holds sin and cos of r / 10000^(2c / size), interleaved."""
-    angles = torch.arange(count)[:, None] / 10000 ** (torch.arange(0, size, 2) / size)
+    angles = torch.arange(count)[:, None] * rotary_frequencies(size, 10000)
     return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
 
 

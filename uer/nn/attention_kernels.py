@@ -56,8 +56,8 @@ class Sight:
 
 def _bias(visible: Tensor, dtype: torch.dtype) -> Tensor:
     # Finite, so that a padding query that sees nothing gives no NaN.
-    hidden = torch.finfo(dtype).min / 2
-    return torch.where(visible, 0.0, hidden).to(dtype)[:, None]
+    hidden = torch.full_like(visible, torch.finfo(dtype).min / 2, dtype=dtype)
+    return hidden.masked_fill_(visible, 0)[:, None]
 
 
 class _Gather(torch.autograd.Function):

@@ -72,9 +72,10 @@ class Encoder(nn.Module):
             states = self.selected_states(batch, batch.read)
             return {term: states.index_select(0, at) for term, at in batch.read.rows.items()}
         states = self(batch)
-        return {
+        read = {
             t: states if at is None else states.index_select(0, at) for t, at in batch.at.items()
         }
+        return read | {term: batch.layout.mean(states) for term in batch.averaged}
 
     def extend(self, batch: Batch, cache: Cache) -> Tensor:
         """The states of new tokens, which follow those of earlier calls with this cache.

@@ -1,16 +1,21 @@
 """Starting weights that skip the first, slow phase of learning."""
 
+import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from uer.config import option
-from uer.nn.attention import Attention
-from uer.nn.heads import VocabularyHead
-from uer.nn.transformer import TransformerLayer
+from uer.nn.attention import rotary_frequencies
+from uer.nn.embedding import Embedding
+from uer.nn.heads import MaskedTokenHead, VocabularyHead
+from uer.nn.options import TransformerOptions
+from uer.nn.transformer import TransformerStack
+
+GAIN, FOCUS = 0.8, 2.1
 
 
 @dataclass
@@ -27,20 +32,33 @@ class InitOptions:
 def start_modern(network: nn.Module, tokens: np.ndarray, vocab_size: int) -> None:
     counts = torch.from_numpy(np.bincount(tokens, minlength=vocab_size)) + 1.0
     for part in network.modules():
-        if isinstance(part, TransformerLayer):  # Each layer starts as the identity.
-            part.attention.output.weight.zero_()
-            part.feed_forward.down.weight.zero_()
-            _make_local(part.attention)
-        elif (
-            isinstance(part, VocabularyHead)
-            and part.bias is not None
-            and len(part.bias) == len(counts)
-        ):
-            part.bias.copy_((counts / counts.sum()).log())
+        if isinstance(part, TransformerStack):
+            for layer in part.layers:
+                _start_layer(layer, part.options)
+        elif isinstance(part, Embedding):
+            _widen(part.word.weight)
+        elif isinstance(part, VocabularyHead):
+            if part.bias is not None and len(part.bias) == vocab_size:
+                part.bias.copy_((counts / counts.sum()).log())
+            if isinstance(part, MaskedTokenHead):
+                nn.init.eye_(part.dense.weight)
 
 
-def _make_local(attention: Attention) -> None:
-    """Under rotary positions, equal queries and keys score highest where they are closest."""
-    for projection in (attention.query, attention.key):
-        if projection.bias is not None:
-            projection.bias.fill_(1.0)
+def _widen(weight: Tensor) -> None:
+    nn.init.normal_(weight, std=GAIN / math.sqrt(weight.shape[1]))
+
+
+def _start_layer(layer: Any, options: TransformerOptions) -> None:
+    """The layer starts as the identity, with each head already looking at one neighbour."""
+    attention, feed_forward = layer.attention, layer.feed_forward
+    for entry in filter(None, (attention.value, feed_forward.up, feed_forward.gate)):
+        _widen(entry.weight)
+    attention.output.weight.zero_()
+    feed_forward.down.weight.zero_()
+    if options.position_embedding == "rotary" and attention.query.bias is not None:
+        # A query that is the key rotated by d positions scores highest d positions away.
+        heads = torch.arange(options.heads)
+        distances = (heads // 2 + 1) * (heads % 2 * 2 - 1)
+        angles = distances[:, None] * rotary_frequencies(options.head_size, options.rope_theta)
+        attention.query.bias.copy_(FOCUS * torch.cat([angles.cos(), angles.sin()], 1).flatten())
+        attention.key.bias.copy_(FOCUS * torch.cat([angles * 0 + 1, angles * 0], 1).flatten())

@@ -26,10 +26,8 @@ class ClsOptions:
         "auto", "a text's state; auto is a transformer's first (last if causal), else the mean"
     )
 
-    def position(self, visibility: str, attends: bool) -> int | None:
-        """The position whose state stands for the text, or None for the mean of all."""
-        auto = None if not attends else -1 if visibility == "causal" else 0
-        return {"auto": auto, "first": 0, "last": -1, "mean": None}[self.pooling]
+    def position(self, auto: int | str) -> int | str:
+        return {"auto": auto, "first": 0, "last": -1}.get(self.pooling, "mean")
 
 
 class RowDataLoader(RecordDataLoader):
@@ -42,7 +40,7 @@ class RowDataLoader(RecordDataLoader):
         texts = self.dataset.texts(record)
         lengths = fitted_lengths([len(text) for text in texts], self.seq_length - len(texts) - 1)
         example = self.frame(*(text[:length] for text, length in zip(texts, lengths, strict=True)))
-        at = self.options.position(self.context.visibility, self.context.attends)
+        at = self.options.position(self.summary_position)
         return example.predict(self.term, self.dataset.label("label", record), at=at)
 
     def notes(self) -> list[str]:
@@ -62,12 +60,11 @@ class RowLoss(Loss):
     def outputs_for(schema: Schema) -> int:
         return len(schema.names["label"])
 
-    def logits(self, hidden: dict[str, Tensor], batch: Batch) -> Tensor:
+    def logits(self, hidden: dict[str, Tensor]) -> Tensor:
         states = hidden[self.term]
-        pooled = batch.layout.mean(states) if batch.at[self.term] is None else states
         # In full precision, since bf16 would round a regression's values to three digits.
         with torch.autocast(states.device.type, enabled=False):
-            return self.head(pooled.float())
+            return self.head(states.float())
 
 
 class ClsDataLoader(RowDataLoader):
@@ -91,7 +88,7 @@ class ClsLoss(RowLoss):
     term = "cls"
 
     def forward(self, hidden: dict[str, Tensor], batch: Batch) -> Terms:
-        return {"cls": cross_entropy(self.logits(hidden, batch), batch.labels["cls"])}
+        return {"cls": cross_entropy(self.logits(hidden), batch.labels["cls"])}
 
 
 class ClsTrainer(Trainer):

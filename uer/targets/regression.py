@@ -32,7 +32,7 @@ class RegressionLoss(RowLoss):
         return 1
 
     def forward(self, hidden: dict[str, Tensor], batch: Batch) -> Terms:
-        values = self.logits(hidden, batch)[:, 0]
+        values = self.logits(hidden)[:, 0]
         loss = F.mse_loss(values, batch.labels["regression"], reduction="sum")
         return {"regression": Term(loss, guesses=values)}
 

@@ -85,7 +85,7 @@ class LibraryTokenizer(Tokenizer):
 
     def detokenize(self, ids: list[int]) -> str:
         text = self.backend.decode(ids, skip_special_tokens=False)
-        if isinstance(self.backend.model, tokenizers.models.WordPiece):
+        if isinstance(self.backend.decoder, tokenizers.decoders.WordPiece):
             # WordPiece's decoder puts a space between all words, which Chinese does not have.
             wide = f"[{HAN}\u3000-\u303f\uff00-\uffef]"
             return re.sub(f"(?<={wide}) | (?={wide})", "", text)

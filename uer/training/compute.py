@@ -68,6 +68,9 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
 
 def accelerate(network: torch.nn.Module, compile: bool, recompute: bool) -> None:
     """Layer by layer, so that compiling takes as long for a deep model as for a shallow one."""
+    if compile:
+        # Or sizes that happen to be equal in the first batch are compiled as one and the same.
+        importlib.import_module("torch.fx.experimental._config").use_duck_shape = False  # type: ignore[attr-defined]
     for layer in network.modules():
         if isinstance(layer, Layer) and (compile or recompute):
             fast = layer.forward

@@ -1,5 +1,6 @@
 """One optimizer update: forward and backward over its micro-batches, then the step."""
 
+import collections
 import contextlib
 import warnings
 from collections.abc import Mapping, Sequence
@@ -30,6 +31,9 @@ class OptimizerOptions:
 
     optimizer: str = option("bertadam", "bertadam, adamw, lamb, or one from a plugin")
     weight_decay: float = option(0.01, "for matrices; biases and norms have none", minimum=0)
+    embedding_rate_scale: float = option(
+        1.0, "multiplies the learning rate of the word embeddings", minimum=0
+    )
 
 
 class Optimization:
@@ -39,12 +43,15 @@ class Optimization:
         self.options = settings.take(self.factory.Options)
         self.values = values_of(self.common, self.clipping, self.options)
 
-    def build(self, params: Sequence[Tensor], sharded: bool) -> torch.optim.Optimizer:
-        decayed, others = [p for p in params if p.dim() > 1], [p for p in params if p.dim() <= 1]
+    def build(self, params: Mapping[str, Tensor], sharded: bool) -> torch.optim.Optimizer:
+        members = collections.defaultdict(list)
+        for name, param in params.items():
+            decay = self.common.weight_decay if param.dim() > 1 else 0.0
+            is_words = name.endswith("embedding.word.weight")
+            members[decay, self.common.embedding_rate_scale if is_words else 1.0].append(param)
         groups = [
-            {"params": members, "weight_decay": decay, "lr": 0.0}
-            for members, decay in ((decayed, self.common.weight_decay), (others, 0.0))
-            if members
+            {"params": group, "weight_decay": decay, "lr": 0.0, "rate_scale": scale}
+            for (decay, scale), group in members.items()
         ]
         if not sharded:
             return self.factory.build(groups, self.options)
@@ -69,7 +76,7 @@ class Updater:
         self.wrapped: torch.nn.Module = network
         if world.size > 1:
             self.wrapped = DistributedDataParallel(network, gradient_as_bucket_view=True)
-        self.optimizer = optimization.build(list(self.params.values()), sharded and world.size > 1)
+        self.optimizer = optimization.build(self.params, sharded and world.size > 1)
         self.local: Any = getattr(self.optimizer, "optim", self.optimizer)
         self.counters = {
             name: torch.zeros((), device=world.device)
@@ -112,7 +119,7 @@ class Updater:
         norm = self.clipping.apply(grads, self._scale)
         failed = ~norm.isfinite()
         for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate
+            group["lr"] = learning_rate * group["rate_scale"]
         if not norm.is_cpu and getattr(self.local, "_step_supports_amp_scaling", False):
             self.local.found_inf = failed.float()
             self.optimizer.step()

@@ -43,8 +43,8 @@ class SentencePieceTokenizer(Tokenizer):
             model = Path(path).read_bytes() if path else _learn(list(sample), options.vocab_size)
             pieces = _pieces(sentencepiece.SentencePieceProcessor(model_proto=model))
         except (OSError, RuntimeError) as error:
-            problem = f"{path} is not a SentencePiece model" if path else "Change --vocab_size"
-            raise UerError(f"{problem}: {error}") from None
+            problem = f"{path} is not a SentencePiece model" if path else "Cannot learn a model"
+            raise UerError(f"{problem}: {str(error).rpartition('] ')[2]}") from None
         special, appended = {}, []
         for role, spellings in USUAL_SPELLINGS.items():
             token = next((each for each in spellings if each in pieces), SPECIAL_TOKENS[role])

@@ -1,0 +1,61 @@
+import os
+from pathlib import Path
+
+import pytest
+
+import uer
+from tests.support import SAMPLES, assert_identical, losses, weights, write
+from uer.resources import presets
+
+SHRUNK = {
+    "hidden_size": 32,
+    "layers_num": 1,
+    "feedforward_size": 32,
+    "vocab_size": 300,
+    "batch_size": 4,
+    "accumulation_steps": 1,
+}
+SHRUNK |= {"total_steps": 12, "precision": "fp32", "learning_rate": 3e-3, "quiet": True}
+
+
+@pytest.fixture
+def corpus():
+    """With lines for each of AlephBERT's three lengths."""
+    lines = [line for line in SAMPLES["documents"].read_text().splitlines() if line]
+    longer = [" ".join(lines[at : at + n]) for n in (4, 12) for at in range(0, 48, 4)]
+    return write("corpus.txt", SAMPLES["documents"].read_text() + "\n" + "\n\n".join(longer))
+
+
+@pytest.mark.parametrize("name", [name for name in presets() if name.startswith("recipes/")])
+def test_each_recipe_learns_when_shrunk(corpus, name):
+    uer.pretrain(
+        config_path=name, corpus_path=corpus, valid_corpus_path=corpus, eval_steps=12, **SHRUNK
+    )
+    for logs in Path("out").glob("*.logs"):
+        first, last = losses(str(logs).removesuffix(".logs"), "valid")
+        assert last < first
+        assert "do not apply" not in (logs / "train.log").read_text()
+
+
+def test_stages_keep_the_head_and_resume_in_any_stage(corpus):
+    run = SHRUNK | {
+        "config_path": "recipes/mixed_bert",
+        "corpus_path": corpus,
+        "save_checkpoint_steps": 5,
+    }
+    uer.pretrain(**run, output_model_path="whole.bin")
+    assert "4 new (loss.nsp.head), 0 unused" in Path("whole.bin.logs/train.log").read_text()
+    assert "loss.nsp.head.output.bias" not in weights("whole.bin.stage1")
+    for earlier in (["whole.bin.stage1-5"], ["whole.bin.stage1", "whole.bin-5"]):
+        folder = f"from{len(earlier)}"
+        for name in earlier:
+            write(f"{folder}/{name}", Path(name).read_bytes())
+        uer.pretrain(**run, output_model_path=f"{folder}/whole.bin")
+        assert "at step 5" in Path(f"{folder}/{earlier[-1][:-2]}.logs/train.log").read_text()
+        assert_identical(f"{folder}/whole.bin", "whole.bin")
+
+
+def test_a_fault_in_a_late_stage_shows_before_any_training():
+    with pytest.raises(uer.UerError, match="Stage 2: No text"):
+        uer.pretrain(config_path="recipes/alephbert", corpus_path=SAMPLES["documents"], **SHRUNK)
+    assert not os.listdir()
