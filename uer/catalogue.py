@@ -1,6 +1,7 @@
 """Which options each command takes. Flags, `--help` and the flag reference all come from here."""
 
 import difflib
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from uer.config import Settings, names_of, option
 from uer.errors import UerError
 from uer.interop.huggingface import files
 from uer.interop.huggingface.importing import settings_of
+from uer.interop.uerpy import flags
 from uer.plugins import PluginOptions, load_plugins
 from uer.registry import TARGETS, Registry
 from uer.resources import presets, read_config
@@ -69,7 +71,12 @@ def read_config_path(name: str) -> dict[str, Any]:
 
 
 def require_known(settings: Settings, known: Iterable[tuple[str, type]]) -> None:
-    settings.reject_unknown(names_of(options for _, options in known))
+    """UER-py's names count as known, and become ours, in the commands that it had."""
+    names = names_of(options for _, options in known)
+    if theirs := flags.their_names(names):
+        for notice in flags.translate(settings, names):
+            warnings.warn(notice, stacklevel=3)
+    settings.reject_unknown([*names, *theirs])
 
 
 def only(options: type, typed: Mapping[str, Any]) -> Any:

@@ -52,15 +52,15 @@ def pretrain(**typed: Any) -> Model | None:
     On a machine that does not run rank 0, the result is None.
     """
     settings = read_settings(typed)
-    if "stages" in settings.config:
-        return _run_stages(settings)
+    has_stages, stages = "stages" in settings.config, settings.config.pop("stages", None)
     require_known(settings, pretrain_sections())
+    if has_stages:
+        return _run_stages(settings, stages)
     return Prepared(settings, open_source(settings)).execute()
 
 
-def _run_stages(settings: Settings) -> Model | None:
+def _run_stages(settings: Settings, stages: Any) -> Model | None:
     """Each stage is a run of its own that continues the one before, so any can resume."""
-    stages = settings.config["stages"]
     if not (stages and isinstance(stages, list) and all(isinstance(s, dict) for s in stages)):
         raise UerError('The config file\'s "stages" must be a list of objects of settings.')
     source = open_source(settings)
@@ -89,8 +89,7 @@ def _run_stages(settings: Settings) -> Model | None:
 
 def _stage_settings(settings: Settings, stage: dict[str, Any], **fixed: Any) -> Settings:
     """Typed flags beat a stage's settings, in each stage to which they apply."""
-    config = {name: value for name, value in settings.config.items() if name != "stages"}
-    budgets = names_of([Budget])
+    config, budgets = settings.config, names_of([Budget])
     for layer in (stage, settings.typed):
         replaced = budgets if budgets & layer.keys() else set()
         config = {name: value for name, value in config.items() if name not in replaced} | layer

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from uer.catalogue import ConfigOptions, Sections, read_settings
 from uer.config import Flag, flags_of
 from uer.errors import UerError, suggestion
+from uer.interop.uerpy.flags import their_names
 
 
 class Parser(argparse.ArgumentParser):
@@ -56,6 +57,9 @@ def parse(verb: str, purpose: str, command: Any, arguments: list[str]) -> dict[s
         for flag in flags:
             group.add_argument(f"--{flag.name}", **_argument(flag))
             names.append(flag.name)
+    for name in their_names(names):
+        parser.add_argument(f"--{name}", nargs="*", help=argparse.SUPPRESS)
+        names.append(name)
     if positional := getattr(command, "POSITIONAL", None):
         parser.add_argument("positional", nargs="*", help=argparse.SUPPRESS)
     known, unknown = parser.parse_known_args(arguments)

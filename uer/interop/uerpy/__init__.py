@@ -1,0 +1,1 @@
+"""UER-py's flags, checkpoints and datasets, from its generations of 2019 and 2024."""

@@ -1,0 +1,190 @@
+"""Turns UER-py's flags and config keys into ours."""
+
+from collections.abc import Collection
+from typing import Any
+
+from uer.config import Settings, names_of
+from uer.errors import UerError, suggestion
+from uer.registry import ENCODERS, OPTIMIZERS, TARGETS, TOKENIZERS, Registry
+
+AFRESH = "masks and pairs are drawn while training"
+LOGS = "the log is train.log, in the .logs folder beside the model"
+NONE = "Nothing replaces it."
+CHARACTERS = "The nearest is --tokenizer char."
+ORDER = "For sentence order, use --plugin examples/sop.py --target mlm sop."
+
+# Each with the reason. A name that the command itself has, as pretrain has --seed, stays.
+NEEDLESS = {
+    "dup_factor": AFRESH,
+    "dynamic_masking": AFRESH,
+    "seed": AFRESH,
+    "docs_buffer_size": "a random second half may come from any document",
+    "instances_buffer_size": "the whole dataset is shuffled",
+    "labels_num": "the labels are counted in the data",
+    "factorized_embedding_parameterization": "an --emb_size of its own implies it",
+    "share_embedding": "sides that share a vocabulary share their embeddings",
+    "tgt_embedding": "the decoder's embedding follows the encoder's",
+    "relative_attention_buckets_num": "there are no buckets of relative positions",
+    "log_path": LOGS,
+    "log_level": LOGS,
+    "log_file_level": LOGS,
+}
+# Each with what to do instead. Those that are switched off do no harm.
+ABSENT = {
+    "attention_head_size": "A head is --hidden_size / --heads_num wide.",
+    "deep_init": "The nearest is --init modern.",
+    "has_residual_attention": NONE,
+    "label_smoothing": NONE,
+    "lr_decay": "The decay spans all of the run after --warmup.",
+    "prefix_lm_loss": NONE,
+    "relative_position_embedding": "The nearest is --position_embedding relative_learned.",
+    "remove_attention_scale": NONE,
+    "sentence_selection_strategy": NONE,
+    "sub_layers_num": CHARACTERS,
+    "sub_vocab_path": CHARACTERS,
+    "subencoder": CHARACTERS,
+    "tgt_merges_path": "Use --tgt_tokenizer_path.",
+}
+# For each value, our settings or else what to do instead.
+Meanings = dict[str, dict[str, Any] | str]
+THEIR_CHOICES: dict[str, Meanings] = {
+    "data_processor": {
+        **{name: {"target": [name]} for name in ("bert", "mlm", "lm", "bilm", "cls")},
+        "mt": {"target": ["s2s"]},
+        "cls_mlm": {"target": ["cls", "mlm"]},
+        "albert": {"target": ["bert"]},
+        "t5": "Use --plugin examples/span_corruption.py --target span_corruption.",
+        **dict.fromkeys(("bart", "gsg", "prefixlm"), "The nearest is --target s2s."),
+    },
+    "embedding": {  # The parts in alphabetical order.
+        "pos seg word": {"segments_num": 2},
+        "seg sinusoidalpos word": {"segments_num": 2},
+        "seg word": {"segments_num": 2},
+        "pos word": {"segments_num": 0},
+        "sinusoidalpos word": {"segments_num": 0},
+        "word": {"segments_num": 0},
+        "dual": NONE,
+    },
+    "layernorm": {"normal": {}, "t5": NONE},
+    "subword_type": {"none": {}, "char": CHARACTERS},
+}
+# Their values for flags that we have too.
+SHARED_CHOICES: dict[str, Meanings] = {
+    "target": {"mlm sp": {"target": ["bert"]}, "sp": {"target": ["nsp"]}},
+    "encoder": {
+        **dict.fromkeys(("rnn", "rcnn", "crnn"), "The nearest is --encoder gru."),
+        **dict.fromkeys(("birnn", "bigru"), "The nearest is --encoder gru --bidirectional."),
+        "cnn": "The nearest is --encoder gatedcnn.",
+        "attn": "The nearest is --encoder transformer.",
+        "dual": NONE,
+    },
+    "scheduler": {
+        "constant_with_warmup": {"scheduler": "constant"},
+        "cosine_with_restarts": "The nearest is --scheduler cosine.",
+        "tri_stage": "The nearest is --scheduler linear.",
+    },
+    "optimizer": {"adafactor": "To save memory, use --sharding optimizer."},
+    "tokenizer": {"xlmroberta": "Use --tokenizer_path FacebookAI/xlm-roberta-base."},
+    "hidden_act": {"linear": NONE},
+    "pooling": {"max": "The nearest is --pooling mean."},
+}
+REGISTERED: dict[str, Registry] = {
+    "target": TARGETS,
+    "encoder": ENCODERS,
+    "optimizer": OPTIMIZERS,
+    "tokenizer": TOKENIZERS,
+}
+# UER-py takes these with any encoder.
+SIZES = ("heads_num", "feedforward_size", "kernel_size", "block_size")
+
+
+def their_names(ours: Collection[str]) -> list[str]:
+    """The further names that a command with our names takes, if it is one that UER-py had."""
+    had = "target" in ours and "corpus_path" in ours
+    return [name for name in (*NEEDLESS, *THEIR_CHOICES, *ABSENT) if had and name not in ours]
+
+
+def translate(settings: Settings, ours: Collection[str]) -> list[str]:
+    """Changes the settings in place, and returns notices. What a plugin defines is left alone."""
+    typed, config = settings.typed, settings.config
+    given = {name: _spelled(value) for name, value in (config | typed).items()}
+    notices = _approximations(given, ours)
+    notices += [
+        f"--{name} is not needed: {reason}."
+        for name, reason in NEEDLESS.items()
+        if name in typed and name not in ours
+    ]
+    is_their_config = "data_processor" in config and "data_processor" not in ours
+    for layer, where in ((config, " in the config file"), (typed, "")):
+        for name in list(layer):
+            is_overridden = layer is config and name in typed
+            if name in (*NEEDLESS, *THEIR_CHOICES, *ABSENT) and name not in ours:
+                value = layer.pop(name)
+                if not is_overridden:
+                    layer |= _meaning(name, value, where) | layer
+        for name in SHARED_CHOICES.keys() & layer.keys():
+            if not (layer is config and name in typed) and _is_theirs(name, layer[name]):
+                layer |= _meaning(name, layer[name], where)
+        # Their translation model is a language model with a decoder.
+        if given.get("data_processor") == "mt" and _spelled(layer.get("target")) == "lm":
+            layer["target"] = ["s2s"]
+        # Their bert tokenizer runs SentencePiece if it is given a model.
+        for side in ("", "tgt_"):
+            if layer.get(f"{side}tokenizer") == "bert" and f"{side}spm_model_path" in given:
+                del layer[f"{side}tokenizer"]
+    if is_their_config and "target" in config:
+        # The same file serves their fine-tuning, where its target means nothing.
+        settings.fallbacks["target"] = config.pop("target")
+    return notices + _drop_foreign_sizes(typed, ours)
+
+
+def _spelled(value: Any) -> str:
+    return " ".join(sorted(map(str, value if isinstance(value, list | tuple) else [value])))
+
+
+def _is_theirs(name: str, value: Any) -> bool:
+    words = _spelled(value)
+    is_registered = name in REGISTERED and all(w in REGISTERED[name] for w in words.split())
+    return words in SHARED_CHOICES[name] and not is_registered
+
+
+def _meaning(name: str, value: Any, where: str) -> dict[str, Any]:
+    words = _spelled(value)
+    if name in NEEDLESS or (name in ABSENT and words.lower() in ("false", "none", "0", "0.0")):
+        return {}
+    if name in ABSENT:
+        raise UerError(f"UER-py's --{name}{where} does not exist here. {ABSENT[name]}")
+    meanings = (THEIR_CHOICES | SHARED_CHOICES)[name]
+    if words not in meanings:
+        raise UerError(f"Unknown --{name} {words!r}{where}.{suggestion(words, meanings)}")
+    if isinstance(meaning := meanings[words], str):
+        raise UerError(f"UER-py's --{name} {words}{where} does not exist here. {meaning}")
+    return meaning
+
+
+def _approximations(given: dict[str, str], ours: Collection[str]) -> list[str]:
+    """Notices for what is accepted, but does not give quite what it gave."""
+    notices, embedding = [], given.get("embedding", "pos").split()
+    if given.get("data_processor") == "albert":
+        if "encoder" not in ours:
+            raise UerError(f"UER-py's --data_processor albert does not exist here. {ORDER}")
+        if given.get("target", "mlm sp") == "mlm sp":
+            notices.append(f"Pairs that are drawn from text teach the next sentence. {ORDER}")
+    is_transformer = given.get("encoder", "transformer") in ("transformer", "bert", "gpt")
+    if "embedding" not in ours and is_transformer and "pos" not in embedding:
+        notices.append(
+            f"--embedding {given['embedding']}: positions follow --position_embedding instead, "
+            "and are learned by default."
+        )
+    return notices
+
+
+def _drop_foreign_sizes(typed: dict[str, Any], ours: Collection[str]) -> list[str]:
+    encoder = str(typed.get("encoder"))
+    if "encoder" not in ours or encoder not in ENCODERS:
+        return []
+    own = names_of([ENCODERS[encoder].Options])
+    dropped = [name for name in SIZES if name in typed and name not in own]
+    for name in dropped:
+        del typed[name]
+    return [f"--{name} is not needed: the {encoder} encoder has no such size." for name in dropped]
