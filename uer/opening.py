@@ -1,5 +1,7 @@
 """Opens the model or tokenizer at a path that a user gave, whichever tool wrote it."""
 
+import contextlib
+import warnings
 from pathlib import Path
 
 from torch import Tensor
@@ -7,16 +9,22 @@ from torch import Tensor
 from uer.catalogue import ConfigOptions, read_config_path
 from uer.config import Settings
 from uer.data import storage
+from uer.data.dataset import Dataset
 from uer.data.schema import Schema
 from uer.errors import UerError
+from uer.interop.conversion import names_examples
 from uer.interop.huggingface import files
 from uer.interop.huggingface.families import family_of
 from uer.interop.huggingface.importing import config_for, import_model
+from uer.interop.uerpy import checkpoints, flags
 from uer.nn.options import TransformerOptions
 from uer.text.base import Tokenizer
 from uer.text.choice import TokenizerChoice
 from uer.text.tokenizers.huggingface import NoTokenizer
+from uer.training.data import DataOptions
 from uer.training.model_file import ModelFile
+
+NAMING_FLAGS = ("spm_model_path", "vocab_path", "merges_path", "tokenizer", "do_lower_case")
 
 
 def open_model(path: str, settings: Settings | None = None) -> ModelFile:
@@ -54,8 +62,8 @@ def _open_repository(name: str, settings: Settings) -> ModelFile:
 
 def _open_state_dict(path: str, tensors: dict[str, Tensor], settings: Settings) -> ModelFile:
     """A file of named tensors and nothing else. Their names tell which tool wrote it."""
-    if any(name.startswith("embedding.") for name in tensors):
-        raise UerError(f"{path} is a UER-py checkpoint, which this version cannot read.")
+    if checkpoints.is_checkpoint(tensors):
+        return _open_uer_py(checkpoints.Checkpoint(path, tensors), settings)
     folder = Path(path).parent
     if config_path := settings.take(ConfigOptions).config_path:
         config = read_config_path(config_path)
@@ -72,11 +80,74 @@ def _open_state_dict(path: str, tensors: dict[str, Tensor], settings: Settings) 
     return import_model(path, config, tensors, tokenizer, padded=not flagged)
 
 
+def _open_uer_py(checkpoint: checkpoints.Checkpoint, settings: Settings) -> ModelFile:
+    folder, config = Path(checkpoint.name).parent, settings.config
+    beside = str(folder / "config.json") if (folder / "config.json").is_file() else None
+    if not config and (config_path := settings.take(ConfigOptions).config_path or beside):
+        config = read_config_path(config_path)
+    described = Settings({}, config)
+    flags.translate(described, ours=["encoder"])
+    described.typed = settings.typed
+    for name in checkpoints.DECIDED_BY_TENSORS:
+        settings.config.pop(name, None)
+        described.config.pop(name, None)
+    tokenizer = _flagged_tokenizer(settings) or files.read_tokenizer(str(folder))
+    # A vocabulary does not say how text is split, but a dataset that was made with it does.
+    for path in settings.take(DataOptions).dataset_path[:1]:
+        if not names_examples(path):
+            with contextlib.suppress(UerError):
+                own = open_schema(path).tokenizer.without_added()
+                tokenizer = own if _same_vocabulary(own, tokenizer) else tokenizer
+    return checkpoint.model_file(described, tokenizer)
+
+
+def schema_of_ids(settings: Settings, known: Schema | None, name: str, layout: str) -> Schema:
+    """For files of bare ids: what the flags name, or else what a model or a dataset has."""
+    tokenizer = _flagged_tokenizer(settings)
+    if known and (tokenizer is None or _same_vocabulary(tokenizer, known.tokenizer)):
+        tokenizer = known.tokenizer.without_added()
+    if tokenizer is None:
+        raise UerError(
+            f"{name} holds ids but no vocabulary. Give the one it was made with as --vocab_path."
+        )
+    if layout != "parallel":
+        return Schema(tokenizer)
+    target = _finished(TokenizerChoice.of_target(settings))
+    return Schema(tokenizer, target or (known.own_target_tokenizer if known else None))
+
+
+def confirm_tokenizers(settings: Settings, dataset: Dataset) -> None:
+    """A dataset has its tokenizers, so flags that name them may only agree."""
+    given = {k: v for k, v in (settings.config | settings.typed).items() if k not in settings.taken}
+    for side, own in (("", dataset.schema.tokenizer), ("tgt_", dataset.schema.target_tokenizer)):
+        named = {name: given[side + name] for name in NAMING_FLAGS if side + name in given}
+        flagged = _flagged_tokenizer(Settings(named))
+        if flagged and not _same_vocabulary(flagged, own):
+            raise UerError(
+                f"{dataset.name} was made with another vocabulary ({own.description()}). Leave "
+                f"out --{side}{next(iter(named))}, or preprocess the corpus again with it."
+            )
+        for name in (side + name for name in named if side + name in settings.typed):
+            settings.taken.add(name)
+            warnings.warn(
+                f"--{name} is not needed: {dataset.name} has its tokenizer ({own.description()}).",
+                stacklevel=2,
+            )
+
+
+def _same_vocabulary(first: Tokenizer, second: Tokenizer) -> bool:
+    return first.own_pieces() == second.own_pieces()
+
+
 def _flagged_tokenizer(settings: Settings) -> Tokenizer | None:
     """The tokenizer that the settings name, if they name a finished one."""
     if path := (settings.config | settings.typed).get("tokenizer_from"):
         settings.taken.add("tokenizer_from")
         return open_schema(str(path)).tokenizer.without_added()
-    choice = TokenizerChoice.of(settings)
-    has_file = any(name.endswith("_path") and path for name, path in vars(choice.options).items())
-    return choice.build(()) if has_file else None
+    return _finished(TokenizerChoice.of(settings))
+
+
+def _finished(choice: TokenizerChoice | None) -> Tokenizer | None:
+    if choice and any(k.endswith("_path") and path for k, path in vars(choice.options).items()):
+        return choice.build(())
+    return None

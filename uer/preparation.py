@@ -3,17 +3,20 @@
 import contextlib
 import functools
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from uer.config import Settings, option
-from uer.data import storage
+from uer.data import finished, storage
 from uer.data.dataset import Dataset
+from uer.data.loader import SequenceOptions
 from uer.data.ranges import derive_seed
 from uer.errors import UerError
+from uer.interop.conversion import Conversion, names_examples
 from uer.model import Model
-from uer.opening import open_model
+from uer.opening import confirm_tokenizers, open_model, schema_of_ids
 from uer.plugins import load_plugins, plugins_for_children
 from uer.preprocessing import Preprocessing
 from uer.resources import read_config, sample_corpus
@@ -53,12 +56,20 @@ class DataFile:
     path: Path
     unsaved: dict[str, Any] | None = None
 
+    @property
+    def layout(self) -> str:
+        return self.dataset.layout
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        return self.dataset.content["defaults"]
+
     @classmethod
     def open(cls, path: str) -> "DataFile":
         return cls(Dataset.open(path), Path(path))
 
     @classmethod
-    def of_corpus(cls, job: Preprocessing, path: Path, quiet: bool) -> "DataFile":
+    def made_by(cls, job: Preprocessing | Conversion, path: Path, quiet: bool) -> "DataFile":
         """The dataset that an earlier run left at `path` if it is still right, else a new one."""
         signature = job.signature()
         with contextlib.suppress(UerError):
@@ -73,6 +84,14 @@ class DataFile:
             storage.save(self.path, "dataset", self.unsaved)
 
 
+def open_data(paths: list[str], apart: bool, for_lm: bool) -> list[DataFile | Conversion]:
+    """Other tools' files are shards of one dataset, unless they are to be kept `apart`."""
+    foreign = [*filter(names_examples, paths)]
+    if apart or not foreign:
+        return [Conversion([p], for_lm) if p in foreign else DataFile.open(p) for p in paths]
+    return [*(DataFile.open(p) for p in paths if p not in foreign), Conversion(foreign, for_lm)]
+
+
 class Prepared:
     """A run that has passed every check that needs no training. Nothing is written yet."""
 
@@ -84,22 +103,26 @@ class Prepared:
         has_corpus = bool((settings.config | settings.typed).get("corpus_path"))
         if has_corpus and data.dataset_path:
             raise UerError("Give --corpus_path or --dataset_path, not both.")
-        self.files: list[DataFile] = (
-            data_of.files if data_of else [*map(DataFile.open, data.dataset_path)]
+        inherited = source.inherited() if source else {}
+        wanted = Settings(inherited | settings.fallbacks | settings.config | settings.typed)
+        for_lm = "lm" in wanted.take(TargetChoice).target
+        inputs: list[DataFile | Conversion] = (
+            [*data_of.files]
+            if data_of
+            else open_data(data.dataset_path, bool(data.dataset_weights), for_lm)
         )
-        self.valid_files: list[DataFile] = (
-            data_of.valid_files if data_of else [*map(DataFile.open, data.valid_dataset_path)]
-        )
-        stored = self.files[0].dataset.content["defaults"] if self.files else {}
-        settings.fallbacks = (source.inherited() if source else {}) | stored | settings.fallbacks
+        settings.fallbacks = inherited | (inputs[0].defaults if inputs else {}) | settings.fallbacks
+        self._fit_finished_examples(inputs)
         uses_sample = not (data.dataset_path or has_corpus)
         if uses_sample:
             self._use_sample(tiny=source is None)
 
         self.placement = place(settings.take(LaunchOptions), may_use_cpu=uses_sample)
         options = RunOptions(settings, self.placement.world_size, source)
+        self.files: list[DataFile] = data_of.files if data_of else []
+        self.valid_files: list[DataFile] = data_of.valid_files if data_of else []
         if data_of is None:
-            self._read_corpora(options)
+            self._read_data(options, inputs, open_data(data.valid_dataset_path, False, for_lm))
         datasets, valid = (
             [file.dataset for file in each] for each in (self.files, self.valid_files)
         )
@@ -127,12 +150,31 @@ class Prepared:
             "give your own with --corpus_path or --dataset_path"
         )
 
-    def _read_corpora(self, options: RunOptions) -> None:
+    def _fit_finished_examples(self, inputs: list[DataFile | Conversion]) -> None:
+        lengths = [each.defaults["seq_length"] for each in inputs if each.layout == finished.LAYOUT]
+        if lengths and max(lengths) > self.settings.take(SequenceOptions).seq_length:
+            self.settings.typed["seq_length"] = max(lengths)
+            self.notes.append(f"finished examples cannot be cut, so --seq_length is {max(lengths)}")
+
+    def _read_data(
+        self,
+        options: RunOptions,
+        inputs: list[DataFile | Conversion],
+        valid_inputs: list[DataFile | Conversion],
+    ) -> None:
         """Settings are judged first, since a corpus can take hours."""
         architecture, valid_corpus = options.architecture, options.data.valid_corpus_path
-        layout = self.files[0].dataset.layout if self.files else architecture.objective.layout
+        has_layout = inputs and inputs[0].layout != finished.LAYOUT
+        layout = inputs[0].layout if has_layout else architecture.objective.layout
         schema = options.source.schema if options.source else None
-        job = None if self.files else Preprocessing(self.settings, layout, schema)
+        job = None if inputs else Preprocessing(self.settings, layout, schema)
+        datasets = [each.dataset for each in inputs if isinstance(each, DataFile)]
+        for each in inputs:
+            if isinstance(each, Conversion):
+                known = datasets[0].schema if datasets else schema
+                each.schema = schema_of_ids(self.settings, known, each.name, each.layout)
+        if datasets:
+            confirm_tokenizers(self.settings, datasets[0])
         valid_job = (
             Preprocessing.held_out(self.settings, layout, valid_corpus) if valid_corpus else None
         )
@@ -145,13 +187,23 @@ class Prepared:
             self.notes.append(f"these config keys do not apply here: {', '.join(unused)}")
 
         output, quiet = options.output.output_model_path, options.reports.quiet
-        if job:
-            self.files = [DataFile.of_corpus(job, Path(f"{output}.dataset.pt"), quiet)]
-        if valid_job:
-            valid_job.schema = self.files[0].dataset.schema
-            self.valid_files.append(
-                DataFile.of_corpus(valid_job, Path(f"{output}.valid.pt"), quiet)
-            )
+
+        def made(
+            jobs: Sequence[DataFile | Conversion | Preprocessing], role: str
+        ) -> list[DataFile]:
+            return [
+                each
+                if isinstance(each, DataFile)
+                else DataFile.made_by(each, Path(f"{output}.{role}{index or ''}.pt"), quiet)
+                for index, each in enumerate(jobs)
+            ]
+
+        self.files = made([job] if job else inputs, "dataset")
+        valid_jobs = [*valid_inputs, *filter(None, [valid_job])]
+        for held in valid_jobs:
+            if not isinstance(held, DataFile):
+                held.schema = self.files[0].dataset.schema
+        self.valid_files = made(valid_jobs, "valid")
         for file in (*self.files, *self.valid_files):
             left_out = file.dataset.summary["left_out"].items()
             self.notes += [f"{file.dataset.name}: left out {n:,} {what}" for what, n in left_out]

@@ -6,6 +6,7 @@ from typing import Any
 
 from uer.config import Settings, option, values_of
 from uer.data.dataset import Dataset
+from uer.data.finished import FinishedDataLoader
 from uer.data.loader import (
     DataLoader,
     LoaderContext,
@@ -103,6 +104,8 @@ class Objective:
 
     def examples(self, context: LoaderContext) -> LoadedExamples:
         dataset = context.dataset
+        if dataset.layout in FinishedDataLoader.layouts:
+            return self._finished_examples(context)
         if dataset.layout not in self.builder.loader.layouts:
             raise UerError(
                 f"{dataset.name} has the {dataset.layout} layout, but --target {self.name} reads "
@@ -110,6 +113,25 @@ class Objective:
             )
         loaders = [t.loader(context, o) for t, o in zip(self.targets, self.options, strict=True)]
         return LoadedExamples(loaders[self.targets.index(self.builder)], loaders)
+
+    def _finished_examples(self, context: LoaderContext) -> LoadedExamples:
+        """The file answers for the targets that it can. Others may annotate unmasked examples."""
+        builder = FinishedDataLoader(context, [target.name for target in self.targets])
+        loaders: list[DataLoader] = []
+        for target, options in zip(self.targets, self.options, strict=True):
+            loader = target.loader
+            only_annotates = loader.example is DataLoader.example and "documents" in loader.layouts
+            if target.name in builder.terms:
+                loaders.append(builder)
+            elif only_annotates and not builder.stored.is_masked:
+                loaders.append(loader(context, options))
+            else:
+                made_for = " ".join(context.dataset.content["defaults"]["target"])
+                raise UerError(
+                    f"{context.dataset.name} holds finished examples for --target {made_for}, "
+                    f"which cannot serve {self.name}. Use that target, or give the corpus."
+                )
+        return LoadedExamples(builder, loaders)
 
 
 def choose_encoder(settings: Settings, visibility: Visibility = "full") -> tuple[str, Any]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from uer.config import option
 from uer.data.dataset import Dataset
+from uer.data.finished import repeats_text
 from uer.data.holdout import hold_out
 from uer.data.schema import Schema
 from uer.data.stream import LoadedExamples, Stream
@@ -21,7 +22,9 @@ MOST_SAMPLED_TOKENS = 2**22
 class DataOptions:
     """Data"""
 
-    dataset_path: list[str] = option([], "one dataset from preprocess.py, or several to mix")
+    dataset_path: list[str] = option(
+        [], "one dataset from preprocess.py, or several to mix; or UER-py's, or BERT's TFRecords"
+    )
     dataset_weights: list[float] = option(
         [], "each dataset's share of the examples; by default its size", minimum=1e-9
     )
@@ -94,6 +97,12 @@ class RunData:
     ) -> tuple[LoadedExamples, LoadedExamples | None]:
         # First whole, since a split can make one document pass for two.
         whole = self.architecture.examples(dataset, training=True)
+        if repeats_text(dataset) and fraction != 0:
+            cause = f"{dataset.name} repeats its text in several examples"
+            if fraction is None:
+                self.notes.append(f"{cause}, so none is held out; give --valid_dataset_path")
+                return whole, None
+            self.notes.append(f"{cause}, so held-out scores will be too good")
         training, held = hold_out(dataset, fraction)
         problem = "it is too small, or its documents too few"
         if held:
