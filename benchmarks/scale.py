@@ -109,10 +109,8 @@ def main() -> None:
         for target in ("bert", "mlm", "lm"):
             fresh, resumed = first_step(dataset, target), first_step(dataset, target)
             speed = loader_speed(dataset, target)
-            print(
-                f"{target}: first step {fresh:.1f} s, resumed {resumed:.1f} s; loader {speed:,.0f} tokens/s",
-                flush=True,
-            )
+            steps = f"first step {fresh:.1f} s, resumed {resumed:.1f} s"
+            print(f"{target}: {steps}; loader {speed:,.0f} tokens/s", flush=True)
 
 
 if __name__ == "__main__":

@@ -22,10 +22,6 @@ class Data2vecOptions(uer.MaskingOptions, uer.TextOptions):
 class Data2vecDataLoader(uer.DataLoader):
     owns_tokens = True
 
-    def __init__(self, context, options):
-        super().__init__(context, options)
-        self.masker = uer.Masker(self.dataset, options if self.training else None)
-
     def annotate(self, example, rng):
         self.masker.mask(example, rng, "data2vec")
 

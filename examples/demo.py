@@ -1,4 +1,4 @@
-"""Trains a tiny BERT for a minute on Python's own language reference, then fills some masks."""
+"""Trains a tiny model for a minute on Python's own language reference, then fills some masks."""
 
 import re
 import shutil
@@ -20,7 +20,7 @@ def prose(topic):
     return " ".join(" ".join(paragraphs).replace('"', "").replace("*", "").split())
 
 
-def main():
+def main(minutes=1):
     shutil.rmtree(FOLDER, ignore_errors=True)
     # Topics repeat each other, and a repeated sentence would be in training and held-out text.
     seen, documents = set(), []
@@ -32,13 +32,11 @@ def main():
     model = uer.pretrain(
         dataset_path=f"{FOLDER}/dataset.pt",
         output_model_path=f"{FOLDER}/model.bin",
-        config_path="bert/tiny",
-        position_embedding="rotary",
-        layernorm_positioning="pre",
-        target="bert",
+        config_path="recipes/modern_tiny",
+        dropout=0.1,
         seq_length=64,
         valid_fraction=0.05,
-        train_minutes=1,
+        train_minutes=minutes,
         report_steps=10_000,
     )
     losses = [line["loss_mlm"] for line in model.history if line["split"] == "valid"]

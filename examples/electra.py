@@ -21,10 +21,6 @@ class ElectraOptions(uer.MaskingOptions, uer.TextOptions):
 class ElectraDataLoader(uer.DataLoader):
     owns_tokens = True
 
-    def __init__(self, context, options):
-        super().__init__(context, options)
-        self.masker = uer.Masker(self.dataset, options if self.training else None)
-
     def annotate(self, example, rng):
         example.predict("detection", example.tokens)
         self.masker.mask(example, rng, "generator")

@@ -26,8 +26,12 @@ class EntityReader(uer.CorpusReader):
 
 @dataclass
 class EntityOptions(uer.TextOptions):
-    entity_rate: float = uer.option(0.1, "the share of entities masked at first", maximum=1)
-    final_entity_rate: float = uer.option(0.5, "and at the end of the run", maximum=1)
+    entity_rate: float = uer.option(
+        0.1, "the share of entities masked at first", maximum=1, training_only=True
+    )
+    final_entity_rate: float = uer.option(
+        0.5, "and at the end of the run", maximum=1, training_only=True
+    )
 
 
 class EntityDataLoader(uer.DataLoader):
@@ -36,7 +40,6 @@ class EntityDataLoader(uer.DataLoader):
 
     def __init__(self, context, options):
         super().__init__(context, options)
-        self.masker = uer.Masker(self.dataset)
         # The last entry serves the special tokens, whose tag is -1.
         self.kinds = np.array([tag[0] for tag in self.dataset.schema.names["entity"]] + ["O"])
 
@@ -50,7 +53,7 @@ class EntityDataLoader(uer.DataLoader):
         inside = kinds != "O"
         opens = (kinds == "B") & self.dataset.word_starts(example.origin)
         entities = (opens | (inside & ~np.roll(inside, 1))).cumsum()
-        options = self.options if self.training else EntityOptions()
+        options = self.options
         rate = (
             options.entity_rate + (options.final_entity_rate - options.entity_rate) * self.progress
         )

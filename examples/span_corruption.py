@@ -14,7 +14,7 @@ import uer
 @dataclass
 class SpanOptions(uer.DecoderOptions, uer.TextOptions):
     corruption_rate: float = uer.option(
-        0.15, "the share of tokens to remove", minimum=0, maximum=0.4
+        0.15, "the share of tokens to remove", minimum=0, maximum=0.4, training_only=True
     )
     sentinels_num: int = uer.option(100, "the most spans in a sequence", minimum=1)
 
@@ -22,7 +22,7 @@ class SpanOptions(uer.DecoderOptions, uer.TextOptions):
 class SpanDataLoader(uer.DataLoader):
     def __init__(self, context, options):
         super().__init__(context, options)
-        rate = options.corruption_rate if self.training else SpanOptions.corruption_rate
+        rate = options.corruption_rate
         masking = uer.MaskingOptions(mask_rate=rate, span_masking=True, span_geo_prob=1 / 3)
         self.masker = uer.Masker(self.dataset, masking)
         self.sentinels = [self.tokenizer.piece_ids[token] for token in self.added_tokens(options)]

@@ -50,6 +50,11 @@ FAULTS = {
     "batch mates": ("* self.scale", '+ self.head(hidden["guess"].mean(0))', "independent"),
     "a loss that cannot fall": ('{"guess": F', '{"guess": 1e5 * len(logits) + F', "overfit"),
     "unsaved state": ("        pass", "        self.loss.scale *= 1.1", "saving"),
+    "a bad figure": (
+        "    def after",
+        "    def metrics(self, m): return {'odd': np.inf}\n    def after",
+        "reports.*odd",
+    ),
     "a misnamed term": ('{"guess": F', '{"gues": F', "same names"),
 }
 
@@ -68,7 +73,7 @@ def test_built_in_targets_and_examples_pass(name):
 
 def test_the_target_without_a_planted_fault_passes(cli):
     status, report, _ = cli("check-target", "mine", "--plugin", write("mine.py", SOUND))
-    assert (status, report.count("ok "), "skip" in report) == (0, 9, False)
+    assert (status, report.count("ok "), "skip" in report) == (0, 10, False)
 
 
 @pytest.mark.parametrize("fault", FAULTS)

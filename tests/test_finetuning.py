@@ -128,6 +128,37 @@ def test_a_classifier_keeps_its_best_epoch_predicts_in_order_and_exports(source,
     )
 
 
+def test_a_preset_gives_its_architecture_only(samples):
+    run = {"train_path": SAMPLES["labelled"], "config_path": "recipes/modern_tiny", "epochs": 1}
+    settings = uer.finetune(**run, quiet=True).settings
+    assert (settings["target"], settings["hidden_size"], settings["learning_rate"]) == (
+        ["cls"],
+        128,
+        0.00044,
+    )
+
+
+def test_the_pooler_and_the_names_of_columns_carry_over(documents, cli):
+    pooler = train(documents, "bert.bin").file.weights["loss.nsp.head.pooler.weight"]
+    write("t.tsv", "label\tsentence\tquestion\nyes\ta\tb\nno\tc\td\n")
+    run = {
+        "train_path": "t.tsv",
+        "dev_path": "t.tsv",
+        "text_b_field": "question",
+        "learning_rate": 0,
+    }
+    model = uer.finetune(pretrained_model_path="bert.bin", output_model_path="m.bin", **run)
+    assert model.file.weights["loss.cls.head.pooler.weight"].equal(pooler)
+    assert cli("predict", "--load_model_path", "m.bin", "--test_path", "t.tsv")[0] == 0
+    with pytest.raises(uer.UerError, match="takes pairs"):
+        model.predict("a")
+    write("gap.tsv", "id\ttext_a\ttext_b\n1\ta\tb\n2\t\t\n3\tc\td\n")
+    assert (
+        "line 3: the text is empty"
+        in cli("predict", "--load_model_path", "m.bin", "--test_path", "gap.tsv")[2]
+    )
+
+
 def test_regression_on_two_processes(source):
     model = tune(
         source,
@@ -179,6 +210,10 @@ def test_s2s_reports_sacrebleus_score(source):
         sacrebleu.corpus_bleu(written, [references]).score
     )
     assert model.metrics["bleu"] > 50
+    without = tune(
+        source, "", lambda t: f"{t}\t{t}", target="s2s", epochs=1, bleu=False, overwrite=True
+    )
+    assert "bleu" not in without.metrics
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,13 @@ def test_every_kind_of_component_works_in_spawned_processes(cli):
     assert "scales the running mean" in cli("pretrain", "--plugin", PLUGIN, "--help")[1]
 
 
+def test_a_plugin_that_only_names_a_combination_reaches_other_processes(samples):
+    plugin = write("both.py", "import uer\nuer.register_combination('both', 'mlm', 'cls')")
+    assert (
+        "loss_cls" in train(samples["labelled"], plugin=plugin, target="both", world_size=2).metrics
+    )
+
+
 def test_plugins_by_module_name_and_by_entry_point(monkeypatch):
     monkeypatch.syspath_prepend(os.getcwd())
     write("by_name.py", SOP.replace('target("sop"', 'target("named"'))
@@ -103,12 +110,17 @@ def test_the_teacher_follows_is_saved_and_is_neither_optimized_nor_exported(docu
         "target": "data2vec",
         "teacher_decay": 0.5,
         "teacher_final_decay": 0.5,
+        "init": "modern",
     }
     model = train(documents, **run, save_checkpoint_steps=1, learning_rate=0.01)
     name = "stack.layers.0.feed_forward.up.weight"
     student, teacher = f"encoder.{name}", f"loss.data2vec.teacher.{name}"
     torch.testing.assert_close(
         weights()[teacher], (weights("model.bin-3")[teacher] + weights()[student]) / 2
+    )
+    words = "embedding.word.weight"
+    assert weights("model.bin-1")[f"loss.data2vec.teacher.{words}"].equal(
+        weights("model.bin-1")[f"encoder.{words}"]
     )
     optimized = torch.load("model.bin-4", weights_only=True)["optimizer"]
     assert (student in optimized, teacher in optimized) == (True, False)
@@ -133,6 +145,33 @@ def test_entities_are_masked_whole_at_a_rising_rate_across_windows():
         assert {tuple(each) for each in hidden} == {(), (6, 7, 8)}
         shares.append(sum(map(bool, hidden)) / len(hidden))
     assert shares == pytest.approx([0.1, 0.5], abs=0.08)
+
+
+def test_a_label_can_read_several_positions():
+    from tests.support import random_examples, shaken
+
+    encoder = shaken(
+        uer.TransformerEncoder(uer.TransformerOptions(hidden_size=8, layers_num=1), 50)
+    )
+    examples = random_examples([9, 4, 7])
+    for example, at in zip(examples, ([[1, -1], [2, 5]], [], [[0, 6]]), strict=True):
+        example.predict("edges", [1] * len(at), at)
+    batch = uer.collate(examples)
+    wanted = encoder(batch)[torch.tensor([[1, 8], [2, 5], [13, 19]])]
+    torch.testing.assert_close(encoder.read(batch)["edges"], wanted)
+
+
+def test_held_out_examples_ignore_a_plugins_masking_flags(documents):
+    run = {
+        "plugin": example("electra"),
+        "target": "electra",
+        "valid_fraction": 0.2,
+        "total_steps": 1,
+    }
+    for rate in (0.1, 0.5):
+        train(documents, f"{rate}.bin", **run, mask_rate=rate)
+    assert losses("0.1.bin", "valid")[0] == losses("0.5.bin", "valid")[0]
+    assert losses("0.1.bin") != losses("0.5.bin")
 
 
 def test_the_root_tokenizer():

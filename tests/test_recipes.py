@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import uer
-from tests.support import SAMPLES, assert_identical, losses, weights, write
+from tests.support import PLUGIN, SAMPLES, assert_identical, losses, weights, write
 from uer.resources import presets
 
 SHRUNK = {
@@ -53,6 +53,31 @@ def test_stages_keep_the_head_and_resume_in_any_stage(corpus):
         uer.pretrain(**run, output_model_path=f"{folder}/whole.bin")
         assert "at step 5" in Path(f"{folder}/{earlier[-1][:-2]}.logs/train.log").read_text()
         assert_identical(f"{folder}/whole.bin", "whole.bin")
+
+
+def test_a_finished_recipe_needs_no_earlier_stage_and_a_late_signal_is_kept(corpus, monkeypatch):
+    write("c.json", '{"target": "faulty", "stages": [{"seq_length": 16}, {"seq_length": 32}]}')
+    run = SHRUNK | {"config_path": "c.json", "corpus_path": corpus, "plugin": PLUGIN}
+    with monkeypatch.context() as patch, pytest.raises(uer.Interrupted, match="after stage 1"):
+        patch.setenv("FAULT", "SIGTERM 0.9 1 0")
+        uer.pretrain(**run)
+    uer.pretrain(**run)
+    os.remove("out/model.bin.stage1")
+    assert uer.pretrain(**run).settings["seq_length"] == 32
+    assert not Path("out/model.bin.stage1").exists()
+
+
+@pytest.mark.parametrize(
+    ("stage", "message"),
+    [('{"heads_num": 2}', "Stage 2: .*heads_num"), ('{"corpus_path": "x"}', "share")],
+)
+def test_stages_share_their_architecture_and_data(corpus, stage, message):
+    with pytest.raises(uer.UerError, match=message):
+        uer.pretrain(
+            config_path=write("c.json", f'{{"stages": [{{}}, {stage}]}}'),
+            corpus_path=corpus,
+            **SHRUNK,
+        )
 
 
 def test_a_fault_in_a_late_stage_shows_before_any_training():

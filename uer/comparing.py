@@ -15,7 +15,7 @@ from uer.training.output import OutputOptions
 from uer.training.reporting import Line, goodness, read_metrics, scalars
 from uer.training.run import ReportOptions
 
-IGNORED = names_of([OutputOptions, ReportOptions]) | {"seed"}
+IGNORED = names_of([OutputOptions, ReportOptions]) | {"seed", "columns", "has_pairs"}
 AXES = {"steps": "step", "tokens": "tokens", "time": "elapsed"}
 
 

@@ -18,10 +18,23 @@ NOUNS = {bool: "true or false", int: "a whole number", float: "a number", str: "
 
 
 def option(
-    default: Any, help: str, *, minimum: float | None = None, maximum: float | None = None
+    default: Any,
+    help: str,
+    *,
+    minimum: float | None = None,
+    maximum: float | None = None,
+    training_only: bool = False,
 ) -> Any:
-    """A dataclass field that becomes a flag, a config key and a line of `--help`."""
-    metadata = {"help": help, "minimum": minimum, "maximum": maximum}
+    """A dataclass field that becomes a flag, a config key and a line of `--help`.
+
+    Held-out examples are built with the default of a `training_only` option, so that runs compare.
+    """
+    metadata = {
+        "help": help,
+        "minimum": minimum,
+        "maximum": maximum,
+        "training_only": training_only,
+    }
     if isinstance(default, list):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
@@ -45,6 +58,7 @@ class Flag:
     help: str = ""
     minimum: float | None = None
     maximum: float | None = None
+    training_only: bool = False
 
     def parse(self, value: Any) -> Any:
         if value is None and self.optional:
@@ -151,6 +165,14 @@ class Settings:
             if name not in self.taken:
                 raise UerError(f"--{name} does not apply to {chosen}. Leave it out.")
         return [name for name in self.config if name not in self.taken]
+
+
+def for_held_out(options: Any) -> Any:
+    """A subclass that only changes an option's default leaves it `training_only`."""
+    kinds = [kind for kind in type(options).__mro__ if dataclasses.is_dataclass(kind)]
+    fixed = {flag.name for kind in kinds for flag in flags_of(kind) if flag.training_only}
+    defaults = {flag.name: flag.default for flag in flags_of(kinds[0]) if flag.name in fixed}
+    return dataclasses.replace(options, **defaults)
 
 
 def values_of(*options: Any) -> dict[str, Any]:

@@ -4,12 +4,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from uer.catalogue import Sections, read_settings, require_known, sections
-from uer.config import option
+from uer.config import Settings, names_of, option
 from uer.errors import UerError
 from uer.model import Model
+from uer.nn.initialisation import InitOptions
 from uer.preparation import Prepared, open_source
 from uer.pretraining import pretrain_sections
-from uer.training.architecture import Objective, choose_encoder
+from uer.registry import ENCODERS, TARGETS
+from uer.resources import presets, read_config
+from uer.training.architecture import EncoderChoice, Objective, TargetChoice, choose_encoder
 
 DEFAULTS = {
     "target": "cls",
@@ -42,15 +45,32 @@ def finetune_sections() -> Sections:
     return sections(FinetuneOptions) + pretrain_sections()
 
 
+def _names_pretraining_target(settings: Settings) -> bool:
+    layouts = [
+        part.loader.layouts[0]
+        for name in Settings(settings.config).take(TargetChoice).target
+        for part in TARGETS[name]
+    ]
+    return "target" in settings.config and "documents" in layouts
+
+
 def finetune(**typed: Any) -> Model | None:
     """Returns the model of the best epoch. Keywords are the flags of `uer finetune`."""
     settings = read_settings(typed)
+    is_preset = settings.config in map(read_config, presets())
+    settings.config.pop("stages", None)
     require_known(settings, finetune_sections())
     for layer in (settings.typed, settings.config):
         for name in SAME_AS.keys() & layer.keys():
             if SAME_AS[name] in layer:
                 raise UerError(f"Give --{name} or --{SAME_AS[name]}, not both.")
             layer[SAME_AS[name]] = layer.pop(name)
+    if is_preset or _names_pretraining_target(settings):
+        # Only the architecture applies, and not a target or learning rate for pre-training.
+        shaping = names_of([EncoderChoice, InitOptions, *(e.Options for e in ENCODERS.values())])
+        settings.config = {
+            name: value for name, value in settings.config.items() if name in shaping
+        }
     given = settings.config | settings.typed
     if not given.keys() & {"corpus_path", "dataset_path"}:
         raise UerError("Name the training set with --train_path.")
@@ -60,10 +80,13 @@ def finetune(**typed: Any) -> Model | None:
             "Give --pretrained_model_path or, to start from random weights, --config_path."
         )
 
-    settings.fallbacks = (source.inherited() if source else {}) | DEFAULTS
+    settings.fallbacks |= (source.inherited() if source else {}) | DEFAULTS
     width = choose_encoder(settings)[1].hidden_size
     settings.fallbacks["learning_rate"] = float(f"{BASE_RATE * (BASE_WIDTH / width) ** 1.5:.2g}")
-    settings.fallbacks["best_metric"] = Objective(settings).targets[-1].trainer.task_metric
+    objective = Objective(settings)
+    settings.fallbacks["best_metric"] = objective.targets[-1].trainer.best_metric(
+        objective.options[-1]
+    )
     if not given.keys() & {"valid_corpus_path", "valid_dataset_path"}:
         settings.fallbacks["valid_fraction"] = HELD_OUT_WITHOUT_DEV
     return Prepared(settings, source).execute()

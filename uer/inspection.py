@@ -19,12 +19,12 @@ from uer.errors import UerError
 from uer.opening import open_model
 from uer.plugins import PluginOptions
 from uer.registry import TARGETS
-from uer.text.base import Tokenizer
+from uer.text.base import SPECIAL_TOKENS, Tokenizer
 from uer.training.architecture import Objective, TargetChoice
 from uer.training.model_file import ModelFile
 from uer.training.reporting import as_json
 
-MOST_MEASURED = 1_000_000
+MOST_MEASURED, SAMPLED_FOR_LABELS = 1_000_000, 32
 USUAL_TARGETS = {"labelled": "cls", "parallel": "s2s", "scored": "regression", "tagged": "ner"}
 Rows = list[tuple[str, str]]
 
@@ -147,10 +147,23 @@ def _examples(dataset: Dataset, settings: Settings, options: InspectOptions) -> 
         dataset.read_as(schema, dataset.name), sequences, objective.visibility[0]
     )
     stream = Stream([objective.examples(context)], [], options.seed)
-    return [show(example, schema) for example in stream.examples(range(options.examples), 0.0)]
+    examples = stream.examples(range(max(options.examples, SAMPLED_FOR_LABELS)), 0.0)
+    names = {term: _label_names(term, examples, schema) for term in examples[0].terms}
+    return [show(example, schema, names) for example in examples[: options.examples]]
 
 
-def show(example: Example, schema: Schema) -> str:
+def _label_names(term: str, examples: list[Example], schema: Schema) -> list[str] | None:
+    """A plugin's labels do not say what they are. Ids past the special tokens' pass for tokens."""
+    if column := {"cls": "label", "ner": "tag"}.get(term):
+        return schema.names[column]
+    given = [labels for example in examples if len(labels := example.terms[term].labels)]
+    if not given or given[0].dtype.kind not in "iu":
+        return None
+    pieces = schema.target_tokenizer.pieces
+    return pieces if len(SPECIAL_TOKENS) <= max(map(np.max, given)) < len(pieces) else None
+
+
+def show(example: Example, schema: Schema, names: dict[str, list[str] | None]) -> str:
     def spelled(ids: np.ndarray, tokenizer: Tokenizer) -> str:
         return " ".join(tokenizer.pieces[index] for index in ids)
 
@@ -160,20 +173,15 @@ def show(example: Example, schema: Schema) -> str:
     decoded = example.decoder_tokens
     if decoded is not None:
         rows.append(("decoder", spelled(decoded, schema.target_tokenizer)))
+    rows += [
+        (name, " ".join(f"{v:g}" for v in values.tolist()))
+        for name, values in example.columns.items()
+    ]
     for term, (labels, at) in example.terms.items():
-        ids = labels[:, 0] if labels.ndim == 2 else labels
-        # Labels are shown as tokens unless they look like classes, flags or numbers.
-        is_text = ids.dtype.kind == "i" and (
-            len(ids) > 1 or (at is not None and at[:1].tolist() not in ([0], [-1]))
-        )
-        if is_text and at is not None and len(at) == len(ids):
-            names = schema.names["tag"] if term == "ner" else schema.tokenizer.pieces
-            text = " ".join(f"{p}:{names[i]}" for p, i in zip(at, ids, strict=True))
-        elif is_text and decoded is not None and len(decoded) == len(ids):
-            text = spelled(ids, schema.target_tokenizer)
-        elif "label" in schema.names and ids.dtype.kind == "i" and len(ids) == 1:
-            text = schema.names["label"][ids[0]]
-        else:
-            text = " ".join(f"{value:g}" for value in labels.astype(float).ravel())
-        rows.append((term, text))
+        known, values = names[term], (np.ravel(label).tolist() for label in labels)
+        shown = [",".join([known[a] if known else f"{a:g}", *map(str, b)]) for a, *b in values]
+        if at is not None and len(at) == len(labels):
+            places = (",".join(map(str, np.ravel(row))) for row in at)
+            shown = [f"{place}:{label}" for place, label in zip(places, shown, strict=True)]
+        rows.append((term, " ".join(shown)))
     return table(rows)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +15,9 @@ import torch
 from uer import prediction
 from uer.batching import prompts_of
 from uer.catalogue import only
-from uer.config import Settings, option
+from uer.config import Settings, option, values_of
 from uer.data.dataset import Dataset
+from uer.data.windows import LengthOptions
 from uer.errors import UerError
 from uer.exporting import Exported, export_file
 from uer.generation import generate
@@ -142,9 +144,11 @@ class Model:
         options = only(EvaluationOptions, typed | {"dataset_path": dataset_path})
         network = self.network
         changes = {name: value for name, value in vars(options).items() if value is not None}
-        settings = Settings(self.settings | changes)
+        settings = Settings(self.settings | values_of(LengthOptions()) | changes)
         dataset = Dataset.open(options.dataset_path).read_as(self.schema, self.file.name)
         examples = Architecture(settings).examples(dataset, training=False)
+        for note in examples.notes():
+            warnings.warn(note, stacklevel=2)
         batch_size = settings.take(BatchOptions).batch_size
         with keeping_freed_memory():
             metrics = evaluate(
@@ -206,7 +210,8 @@ class Model:
         length = options.length_for(encoder, trained)
         if isinstance(loss, NerLoss):
             return prediction.predict_tags(encoder, loss, texts, length, options, self.inferring)
-        examples = framed_texts(self.tokenizer, texts, length)
+        pairs = isinstance(loss, RowLoss) and self.settings.get("has_pairs", False)
+        examples = framed_texts(self.tokenizer, texts, length, pairs)
         if isinstance(loss, RowLoss):
             return prediction.predict_rows(encoder, loss, examples, options, self.inferring)
         longest = self.settings.get("tgt_seq_length") or trained

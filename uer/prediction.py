@@ -15,6 +15,7 @@ from uer.data.batch import collate
 from uer.data.encoding import encode_words
 from uer.data.example import Example, fitted_lengths
 from uer.data.loader import require_positions, summary_position
+from uer.errors import UerError
 from uer.nn.encoder import Encoder
 from uer.targets.cls import ClsLoss, RowLoss
 from uer.targets.ner import NerLoss
@@ -65,11 +66,19 @@ def _groups(items: Iterable[Any]) -> Iterator[list[Any]]:
     return iter(lambda: list(itertools.islice(iterator, TOKENIZED_TOGETHER)), [])
 
 
-def framed_texts(tokenizer: Tokenizer, texts: Iterable[Text], length: int) -> Iterator[Example]:
+def framed_texts(
+    tokenizer: Tokenizer, texts: Iterable[Text], length: int, pairs: bool = False
+) -> Iterator[Example]:
     """Each text or pair as training saw it. Those that had to be cut are counted in a warning."""
     cut = 0
     for group in _groups(texts):
         rows = [[text] if isinstance(text, str) else list(text) for text in group]
+        if odd := [row for row in rows if len(row) not in ((2,) if pairs else (1, 2))]:
+            wanted = "pairs, as in training" if pairs else "texts or pairs"
+            raise UerError(
+                f"The model takes {wanted}, not {str(odd[0])[:60]}. Name a file's second column "
+                "text_b or give --text_b_field; in Python, pass a list of tuples."
+            )
         ids, _, lengths = tokenizer.encode_lines([part.strip() for row in rows for part in row])
         parts = iter(np.split(ids, lengths.cumsum()[:-1]))
         for row in rows:

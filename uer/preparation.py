@@ -1,6 +1,7 @@
 """From settings to a checked run, and from there to its processes."""
 
 import contextlib
+import dataclasses
 import functools
 import threading
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from uer.errors import UerError
 from uer.interop.conversion import Conversion, names_examples
 from uer.model import Model
 from uer.opening import confirm_tokenizers, open_model, schema_of_ids
-from uer.plugins import load_plugins, plugins_for_children
+from uer.plugins import PluginOptions, load_plugins, plugins_for_children
 from uer.preprocessing import Preprocessing
 from uer.resources import read_config, sample_corpus
 from uer.training.architecture import Objective, TargetChoice
@@ -45,7 +46,11 @@ class StartOptions:
 
 def open_source(settings: Settings) -> ModelFile | None:
     path = settings.take(StartOptions).pretrained_model_path
-    return open_model(path, settings) if path else None
+    if path is None:
+        return None
+    return dataclasses.replace(
+        open_model(path, settings), lineage=settings.fallbacks.get("lineage")
+    )
 
 
 @dataclass
@@ -127,9 +132,9 @@ class Prepared:
             [file.dataset for file in each] for each in (self.files, self.valid_files)
         )
         self.run = Run(options, datasets, valid)
-        self.plugins = (
-            plugins_for_children(self.run.classes, "world_size") if self.placement.spawns else []
-        )
+        self.plugins, self.was_signalled = settings.take(PluginOptions).plugin, False
+        if self.placement.spawns:
+            self.plugins += plugins_for_children(self.run.classes, "world_size")
         if source and self.run.output.owns(Path(source.name)):
             raise UerError(
                 f"The run would replace {source.name}. Choose another --output_model_path."
@@ -218,7 +223,7 @@ class Prepared:
                 file.save()
                 file.unsaved = None
             in_place = functools.partial(train, run, notes=self.notes)
-            launch(placement, _Rebuilt(self) if placement.spawns else in_place)
+            self.was_signalled = launch(placement, _Rebuilt(self) if placement.spawns else in_place)
         if 0 not in placement.ranks:
             return None
         if start.finished and not run.options.reports.quiet:

@@ -156,6 +156,11 @@ class Preprocessing:
             raise RunError(
                 f"Cannot write in {folder}: {error.strerror}. Nothing was changed."
             ) from None
+        # A model remembers these, so that prediction looks for the same columns.
+        columns = vars(self.reader.options).items()
+        dataset.summary["columns"] = {
+            k: v for k, v in columns if k.endswith("_field") and v and self.layout != "documents"
+        }
         if not dataset.summary["tokens"]:
             raise self.corpus.emptiness()
         if (rate := dataset.summary["unknown_rate"]) > MOST_UNKNOWN:

@@ -72,6 +72,20 @@ def test_a_vocabulary_is_learned_from_all_over_the_corpus(monkeypatch):
     assert max(numbers) > 1800
 
 
+def test_a_file_larger_than_memory_is_mapped_read_only(documents, monkeypatch):
+    wanted, load = torch.load(documents, weights_only=True), torch.load
+
+    def refusing(*args, mmap=False, **options):
+        if mmap:
+            raise RuntimeError("unable to mmap: Cannot allocate memory (12)")
+        return load(*args, **options)
+
+    monkeypatch.setattr(torch, "load", refusing)
+    dataset = Dataset.open(documents)
+    for name in ("tokens", "line_offsets", "record_offsets"):
+        assert getattr(dataset, name).tolist() == wanted[name].tolist()
+
+
 class Payload:
     def __reduce__(self):
         return os.mkdir, ("ran",)

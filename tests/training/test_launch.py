@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import uer
-from tests.support import PLUGIN, TINY, losses, metrics, script, start, train, wait_until
+from tests.support import PLUGIN, TINY, losses, metrics, script, start, train, wait_until, write
 from uer.training.placement import LaunchOptions, place
 
 RUN = TINY | {
@@ -58,8 +58,13 @@ def two_commands(launcher, words):
 
 @pytest.mark.parametrize("launcher", ["machines", "srun", "torchrun", "mpirun"])
 def test_each_launcher_gives_the_losses_of_one_process(documents, launcher):
+    run = RUN | {
+        "config_path": write(
+            "two-stages.json", '{"stages": [{"target": "mlm"}, {"target": "bert"}]}'
+        )
+    }
     words = script(
-        "pretrain", **RUN, dataset_path=documents, batch_size=4, output_model_path="model.bin"
+        "pretrain", **run, dataset_path=documents, batch_size=4, output_model_path="model.bin"
     )
     if launcher == "torchrun":
         local = [
@@ -78,10 +83,10 @@ def test_each_launcher_gives_the_losses_of_one_process(documents, launcher):
         processes = [start(["mpirun", *local, "-np", "2", *words])]
     else:
         processes = two_commands(launcher, [words, words])
-    train(documents, "one.bin", **RUN)
+    train(documents, "one.bin", **run)
     results = [finish(process) for process in processes]
     assert [status for status, _, _ in results] == [0] * len(results), results
-    assert "".join(output for _, output, _ in results).count("2 processes") == 1
+    assert "".join(output for _, output, _ in results).count("2 processes") == 2
     for split in ("train", "valid"):
         assert losses(split=split) == pytest.approx(losses("one.bin", split), abs=1e-4)
 

@@ -134,6 +134,14 @@ def test_held_out_scores_depend_on_the_weights_alone(documents, cli):
     assert json.loads(cli("evaluate", *words)[1]) == pytest.approx(model.metrics)
 
 
+def test_evaluate_scores_texts_that_training_filtered_out(documents):
+    train(documents, "all.bin", target="mlm", learning_rate=0)
+    train(documents, target="mlm", learning_rate=0, min_length=25)
+    assert (
+        uer.evaluate("model.bin", documents)["loss"] == uer.evaluate("all.bin", documents)["loss"]
+    )
+
+
 def test_budgets_in_epochs_and_minutes(documents):
     by_epochs = train(
         documents, target="mlm", seq_length=64, total_steps=None, epochs=2, batch_size=12

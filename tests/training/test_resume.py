@@ -118,6 +118,7 @@ def test_a_finished_run_exits_at_once_and_another_run_is_refused(documents, samp
     for change, message in [
         ({"seed": 1}, "seed was 7, now 1"),
         ({"batch_size": 4}, "was 8, now 4"),
+        ({"valid_fraction": 0}, "was None, now 0"),
         ({"dropout": 0}, "dropout was 0.1, now 0"),
     ]:
         with pytest.raises(uer.UerError, match=f"{message}.*--overwrite"):
@@ -132,10 +133,15 @@ def test_a_finished_run_exits_at_once_and_another_run_is_refused(documents, samp
 
 
 def test_a_file_that_is_no_model_is_never_replaced(documents):
-    for name, content in (("notes.txt", "precious"), ("archive.zip", "PK\x03\x04 precious")):
+    torch.save({"x": torch.ones(1)}, "other.pt", pickle_protocol=4)
+    for name, content in (
+        ("a.txt", b"mine"),
+        ("a.zip", b"PK\x03\x04"),
+        ("b.pt", Path("other.pt").read_bytes()),
+    ):
         with pytest.raises(uer.UerError, match="--overwrite"):
             train(documents, write(name, content))
-        assert Path(name).read_text() == content
+        assert Path(name).read_bytes() == content
 
 
 def test_a_changed_plugin_needs_its_flag(documents):
@@ -245,7 +251,15 @@ def test_a_non_finite_update_is_skipped_on_all_ranks(documents, monkeypatch, wor
     assert all(torch.isfinite(tensor).all() for tensor in weights().values())
 
 
-def test_a_streak_of_them_stops_the_run_and_keeps_the_last_good_checkpoint(documents, monkeypatch):
+def test_a_save_that_meets_a_skipped_update_waits_for_the_next(documents, monkeypatch):
+    monkeypatch.setenv("FAULT", "nan 0.3 0.3 0")
+    train(documents, **FAULTY | {"save_checkpoint_steps": 4})
+    assert checkpoints() == [5, 8]
+
+
+def test_a_streak_of_failures_stops_the_run_and_keeps_the_last_good_checkpoint(
+    documents, monkeypatch
+):
     monkeypatch.setenv("FAULT", "nan 0.1 1 0")
     with pytest.raises(uer.RunError, match=r"last 20 updates.*step 4 is intact"):
         train(documents, **FAULTY | {"total_steps": 50, "keep_checkpoints": 1})

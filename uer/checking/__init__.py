@@ -10,7 +10,7 @@ import torch
 from uer.catalogue import Sections, component_sections, read_settings, require_known, sections
 from uer.checking import checks, leaks
 from uer.checking.bench import Bench, Inapplicable
-from uer.config import Settings, option
+from uer.config import option
 from uer.data.dataset import Dataset
 from uer.data.loader import SequenceOptions
 from uer.errors import UerError, suggestion
@@ -30,6 +30,7 @@ CHECKS = {
     "processes": checks.processes,
     "overfit": checks.overfit,
     "saving": checks.saving,
+    "reports": checks.reports,
     "leak": leaks.no_leak,
 }
 
@@ -68,7 +69,8 @@ def check_target(*names: str, **typed: Any) -> str:
     lines, failed = [], False
     with tempfile.TemporaryDirectory() as folder, torch.random.fork_rng([]):
         path = options.dataset_path or _sample_dataset(architecture, Path(folder, "sample.pt"))
-        bench = Bench(Architecture(Settings(architecture.values)), Dataset.open(path), Path(folder))
+        plugins = settings.take(PluginOptions).plugin
+        bench = Bench(architecture, Dataset.open(path), Path(folder), plugins)
         for name, check in CHECKS.items():
             try:
                 if name in options.skip_checks:

@@ -28,8 +28,10 @@ class Inapplicable(Exception):
 
 
 class Bench:
-    def __init__(self, architecture: Architecture, dataset: Dataset, folder: Path) -> None:
-        self.architecture, self.folder = architecture, folder
+    def __init__(
+        self, architecture: Architecture, dataset: Dataset, folder: Path, plugins: list[str]
+    ) -> None:
+        self.architecture, self.folder, self.plugins = architecture, folder, plugins
         self.schema = architecture.objective.extended(dataset.schema)
         last = dataset.record_of(dataset.line_at(min(MOST_TOKENS, dataset.token_count - 1)))
         count = min(max(last + 1, FEWEST_RECORDS), len(dataset.records))

@@ -20,6 +20,7 @@ from uer.errors import UerError
 from uer.model import Model
 from uer.plugins import load_plugins, plugins_for_children
 from uer.training.architecture import Architecture
+from uer.training.evaluation import evaluate
 from uer.training.launch import launch
 from uer.training.model_file import ModelFile
 from uer.training.placement import LaunchOptions, place
@@ -118,7 +119,7 @@ def processes(bench: Bench) -> str | None:
     """two processes give the gradients of one"""
     bench.require_exact_losses()
     try:
-        plugins = plugins_for_children(bench.architecture.classes, "world_size")
+        plugins = bench.plugins + plugins_for_children(bench.architecture.classes, "world_size")
     except UerError:
         raise Inapplicable("other processes cannot import classes from a notebook") from None
     path = bench.folder / "gradients.pt"
@@ -141,7 +142,7 @@ def _half(
     _: threading.Event,
 ) -> None:
     load_plugins(plugins)
-    bench = Bench(Architecture(Settings(values)), Dataset.open(dataset), path.parent)
+    bench = Bench(Architecture(Settings(values)), Dataset.open(dataset), path.parent, plugins)
     grads = bench.gradients([bench.examples[world.rank * HALF :][:HALF]], world)
     world.on_first(lambda: torch.save(grads, path))
 
@@ -197,4 +198,22 @@ def saving(bench: Bench) -> str | None:
             "The loss changed when the model was saved and loaded. Keep all state in the Loss's "
             "parameters, buffers (register_buffer) or submodules."
         )
+    return None
+
+
+def reports(bench: Bench) -> str | None:
+    """held-out data is scored, with the Trainer's figures, and the same each time"""
+    network, examples = bench.network(), bench.architecture.examples(bench.dataset, training=False)
+    scores = []
+    for seed in (0, 1):
+        torch.manual_seed(seed)
+        scores.append(evaluate(network, examples, 4 * BATCH_SIZE, "fp32", World()))
+    for name, value in scores[0].items():
+        if not math.isfinite(value):
+            return (
+                f"The held-out figure {name} is {value}. Check the Trainer's metrics and evaluate."
+            )
+    bench.require_exact_losses()
+    if changed := [name for name, value in scores[0].items() if value != scores[1][name]]:
+        return f"The held-out figure {changed[0]} changed between two evaluations of one model."
     return None

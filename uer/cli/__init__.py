@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import io
 import os
 import signal
 import sys
@@ -30,6 +31,8 @@ VERBS = {
 def main(verb: str | None = None) -> None:
     arguments = [verb, *sys.argv[1:]] if verb else sys.argv[1:]
     warnings.formatwarning = lambda message, *_, **__: f"uer: warning: {message}\n"
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         run(arguments)
         sys.stdout.flush()

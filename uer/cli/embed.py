@@ -20,5 +20,5 @@ def run(**typed: Any) -> None:
         raise UerError("Name the .npy file to write with --prediction_path.")
     model, inputs, options = take(typed, EmbedOptions)
     width, path = model.encoder.hidden_size, Path(str(inputs.prediction_path))
-    count = write_matrix(model.stream_embed(inputs.texts(), options), width, path)
+    count = write_matrix(model.stream_embed(inputs.texts(model), options), width, path)
     print(f"{path}: {count:,} x {width}")

@@ -17,5 +17,5 @@ def run(**typed: Any) -> None:
     model, inputs, options = take(typed, FillOptions)
     inputs.write(
         " | ".join("  ".join(f"{token} {odds:.3f}" for token, odds in mask) for mask in masks)
-        for masks in model.stream_fill_mask(filter(None, inputs.texts()), options)
+        for masks in model.stream_fill_mask(filter(None, inputs.texts(model)), options)
     )

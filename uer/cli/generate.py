@@ -16,4 +16,4 @@ def sections() -> catalogue.Sections:
 def run(**typed: Any) -> None:
     """One line for each prompt."""
     model, inputs, options = take(typed, GenerationOptions)
-    inputs.write(map(one_line, model.stream_generate(inputs.texts(), options)))
+    inputs.write(map(one_line, model.stream_generate(inputs.texts(model), options)))

@@ -36,12 +36,16 @@ class InputOptions:
         if self.test_path and not Path(self.test_path).exists():
             raise UerError(f"--test_path {self.test_path}: no such file. Check the path.")
 
-    def texts(self) -> Iterable[Any]:
+    def texts(self, model: Model) -> Iterable[Any]:
         if self.text:
             return self.text
         source = SourceOptions([self.test_path or "/dev/stdin"], encoding=self.encoding)
         corpus = Corpus(source, can_skip=False)
-        return read_inputs(corpus, LabelledOptions(self.text_field, self.text_b_field))
+        return read_inputs(
+            corpus,
+            LabelledOptions(self.text_field, self.text_b_field),
+            model.settings.get("columns", {}),
+        )
 
     def write(self, lines: Iterable[str]) -> None:
         if self.prediction_path:

@@ -16,5 +16,5 @@ def sections() -> catalogue.Sections:
 
 def run(**typed: Any) -> None:
     model, inputs, options = take(typed, PredictOptions)
-    rows = model.stream_predict(inputs.texts(), options)
+    rows = model.stream_predict(inputs.texts(model), options)
     inputs.write(table_lines(rows, Path(inputs.prediction_path or "").suffix.lower()))

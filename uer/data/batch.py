@@ -162,15 +162,17 @@ def _flat_positions(
     term: str, positions: Sequence[np.ndarray], starts: np.ndarray, lengths: np.ndarray
 ) -> np.ndarray:
     counts = [len(each) for each in positions]
-    local, limits = np.concatenate(positions), lengths.repeat(counts)
+    local = np.concatenate([each for each in positions if len(each)] or positions)
+    per_row = (-1, *[1] * (local.ndim - 1))
+    limits, firsts = (each.repeat(counts).reshape(per_row) for each in (lengths, starts))
     if ((local >= limits) | (local < -limits)).any():
         raise UerError(f"The term {term!r} reads a position outside its example.")
-    return local % limits + starts.repeat(counts)
+    return local % limits + firsts
 
 
 def _selection(layout: Layout, at: dict[str, np.ndarray]) -> Selection | None:
     is_read = np.zeros(len(layout.rows), bool)
-    is_read[np.concatenate(list(at.values()))] = True
+    is_read[np.concatenate(list(at.values()), axis=None)] = True
     tokens = is_read.nonzero()[0]
     if not 0 < len(tokens) <= len(is_read) * 3 // 4:
         return None

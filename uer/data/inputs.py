@@ -1,21 +1,30 @@
 """Reads the unlabelled rows that a trained model is applied to."""
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Iterator, Mapping
 
 from uer.data.readers import TEXT_NAMES, LabelledOptions, LabelledReader
 from uer.data.sources import Corpus, Source
+from uer.data.tables import column_name
 from uer.errors import UerError
 
 INPUT_NAMES = (*TEXT_NAMES, "source", "src", "tokens", "words")
 
 
-def read_inputs(corpus: Corpus, options: LabelledOptions) -> Iterator[str | tuple[str, str]]:
+def read_inputs(
+    corpus: Corpus, options: LabelledOptions, trained_on: Mapping[str, str]
+) -> Iterator[str | tuple[str, str]]:
     """A text or a pair for each row of a table that has a header, or else for each line."""
     reader = LabelledReader(options)
-    text, text_b = reader.field("text_field", INPUT_NAMES), reader.text_b_field()
+    own = [
+        trained_on[flag].lower() for flag in ("text_field", "source_field") if flag in trained_on
+    ]
+    text, text_b = reader.field("text_field", (*own, *INPUT_NAMES)), reader.text_b_field()
+    if "text_b_field" in trained_on:
+        text_b = dataclasses.replace(text_b, usual=(trained_on["text_b_field"], *text_b.usual))
     for source in corpus:
         if source.format in ("text", "tsv"):
-            cells = [cell.strip().strip('"').lower() for cell in source.first_line().split("\t")]
+            cells = map(column_name, source.first_line().split("\t"))
             if not options.text_field and set(cells).isdisjoint(text.names):
                 yield from _lines(source)
                 continue

@@ -10,6 +10,7 @@ import numpy as np
 from uer.config import option
 from uer.data.dataset import Dataset
 from uer.data.example import NO_ORIGIN, Example
+from uer.data.masking import Masker, MaskingOptions
 from uer.data.ranges import Ranges
 from uer.data.windows import LengthOptions, PackedRows, Texts, Windows
 from uer.errors import UerError
@@ -140,6 +141,13 @@ class DataLoader:
     @property
     def _text_options(self) -> TextOptions:
         return self.options if isinstance(self.options, TextOptions) else TextOptions()
+
+    @functools.cached_property
+    def masker(self) -> Masker:
+        """It follows the target's options, if those inherit MaskingOptions."""
+        return Masker(
+            self.dataset, self.options if isinstance(self.options, MaskingOptions) else None
+        )
 
     @functools.cached_property
     def texts(self) -> Texts:

@@ -15,22 +15,29 @@ from uer.text.segmentation import ChineseSegmenter
 MASKED_SHARE, RANDOM_SHARE = 0.8, 0.1
 
 
+masking_option = functools.partial(option, training_only=True)
+
+
 @dataclass
 class MaskingOptions:
-    mask_rate: float = option(0.15, "the share of text tokens to predict", minimum=0, maximum=1)
-    max_predictions: int | None = option(
+    mask_rate: float = masking_option(
+        0.15, "the share of text tokens to predict", minimum=0, maximum=1
+    )
+    max_predictions: int | None = masking_option(
         None, "the most tokens to predict in a sequence", minimum=1
     )
-    whole_word_masking: bool = option(False, "predict all the pieces of a word or none")
-    span_masking: bool = option(False, "predict runs of tokens, or of words with the flag above")
-    span_geo_prob: float = option(
+    whole_word_masking: bool = masking_option(False, "predict all the pieces of a word or none")
+    span_masking: bool = masking_option(
+        False, "predict runs of tokens, or of words with the flag above"
+    )
+    span_geo_prob: float = masking_option(
         0.2, "the geometric parameter of span lengths", minimum=0.01, maximum=1
     )
-    span_max_length: int = option(10, "the longest span", minimum=1)
-    mask_draw: Literal["piece", "word"] = option(
+    span_max_length: int = masking_option(10, "the longest span", minimum=1)
+    mask_draw: Literal["piece", "word"] = masking_option(
         "piece", "draw [MASK] 80%, random 10%, unchanged 10% for each piece, or once a word or span"
     )
-    word_segmenter: Literal["auto", "jieba", "spaces"] = option(
+    word_segmenter: Literal["auto", "jieba", "spaces"] = masking_option(
         "auto", "what finds Chinese words; auto uses jieba unless spaces already separate them"
     )
 

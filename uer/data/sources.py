@@ -126,9 +126,9 @@ class Source:
         with self._readable():
             for row in records.get(self.format, table_records)(fields):
                 empty = [name for name, cell in row.items() if not cell]
-                if len(empty) == len(row):
-                    continue
-                if required := [name for name in empty if not fields[name].optional]:
+                if len(empty) == len(row) and self.left_out is not None:
+                    self.left_out["records without text"] += 1
+                elif required := [name for name in empty if not fields[name].optional]:
                     self.reject(f"the {required[0]} is empty")
                 else:
                     yield {name: cell for name, cell in row.items() if cell}
@@ -159,12 +159,15 @@ class Source:
             width = len(_trimmed(first)) if self.format == "csv" else len(fields)
             rows = itertools.chain([first], rows)
         needed = 1 + max(index for name, index in columns.items() if not fields[name].optional)
+        needed = len(_trimmed(first)) if self.has_header else needed
+        width, first_line = max(width, needed), self.line
         for cells in rows:
             if len(cells) < needed or (len(cells) > width and len(_trimmed(cells)) > width):
                 expected = f"tab-separated columns for {', '.join(columns)}"
                 if self.format == "csv":
                     expected = f"{width} columns, with quotes around any that holds a separator"
-                self.reject(f"expected {expected}, but found {len(cells)}")
+                hint = " (nothing may stand above the header)" * (self.line == first_line)
+                self.reject(f"expected {expected}, but found {len(cells)}{hint}")
                 continue
             yield {name: cells[at].strip() for name, at in columns.items() if at < len(cells)}
 
@@ -173,6 +176,8 @@ class Source:
         # Quotes around every cell of the first row are a program's, not the text's.
         if self.format != "csv" and not re.fullmatch(r'"[^"\t]*"(\t"[^"\t]*")+\s*', first):
             return ([_unquoted(cell) for cell in line.rstrip("\n").split("\t")] for line in lines)
+        if re.fullmatch("sep=.\n", first):  # Excel's way to name the delimiter.
+            next(lines)
         unquoted = re.sub('"[^"]*("|$)', "", first)
         # A label or a column's name holds no delimiter, so the first one found is the file's.
         delimiter = next(iter(re.findall("[,;\t]", unquoted)), ",")
@@ -228,7 +233,11 @@ def _named_cells(record: dict[str, Any], fields: Mapping[str, Field]) -> dict[st
         if key is None and not field.optional:
             raise ValueError(f"no field {field.names[0]!r} among {list(record)}{field.hint}")
         value = lowered.get(key or "")
-        items = value if isinstance(value, list) else [] if value is None else [value]
+        # A table library writes a missing value as NaN, and whole labels beside one as floats.
+        value = int(value) if isinstance(value, float) and value.is_integer() else value
+        items = (
+            value if isinstance(value, list) else [] if value is None or value != value else [value]
+        )
         if any(isinstance(item, dict | list | bytes) for item in items):
             raise ValueError(f"the field {key!r} is not text")
         cells[name] = "\n".join(map(str, items)).strip()

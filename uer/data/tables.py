@@ -24,14 +24,18 @@ class Field:
         return f"; name it with --{self.flag}" if self.flag else ""
 
 
+def column_name(cell: str) -> str:
+    return cell.strip().strip('"').lower().replace(" ", "_")
+
+
 def match_header(
     cells: list[str], fields: Mapping[str, Field], where: str, needed: bool
 ) -> dict[str, int] | None:
     """Each field's column, or None if this row is data and not a header."""
-    header = [cell.strip().strip('"').lower() for cell in cells]
+    header = [*map(column_name, cells)]
     columns: dict[str, int] = {}
     for name, field in fields.items():
-        found = next((each for each in map(str.lower, field.names) if each in header), None)
+        found = next((each for each in map(column_name, field.names) if each in header), None)
         if found is not None and header.count(found) > 1:
             raise UerError(f"{where}: two columns are named {found!r}. Rename one.")
         if found is not None:

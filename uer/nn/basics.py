@@ -69,7 +69,9 @@ def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
     return x * _keep_mask(x.detach(), rate).to(x.dtype) * (1 / (1 - rate))
 
 
-@torch.library.custom_op("uer::keep_mask", mutates_args=(), tags=torch.Tag.nondeterministic_seeded)
+@torch.library.custom_op(
+    "uer::keep_mask", mutates_args=(), tags=(torch.Tag.nondeterministic_seeded,)
+)
 def _keep_mask(like: Tensor, rate: float) -> Tensor:
     """Zeros and ones from 16 raw bits each: ten times as fast as torch's own draw on a CPU."""
     seed = int(torch.randint(2**62, ()))

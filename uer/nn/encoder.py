@@ -20,6 +20,10 @@ def last(states: Iterable[Tensor]) -> Tensor:
     return collections.deque(states, maxlen=1)[0]
 
 
+def _rows(states: Tensor, at: Tensor) -> Tensor:
+    return states.index_select(0, at.flatten()).view(*at.shape, states.shape[1])
+
+
 class Encoder(nn.Module):
     """Flat tokens to hidden states. A new encoder needs `visibility_of` and `layer_states`."""
 
@@ -70,11 +74,9 @@ class Encoder(nn.Module):
         """For each term, the final states at the positions that it reads."""
         if batch.read:
             states = self.selected_states(batch, batch.read)
-            return {term: states.index_select(0, at) for term, at in batch.read.rows.items()}
+            return {term: _rows(states, at) for term, at in batch.read.rows.items()}
         states = self(batch)
-        read = {
-            t: states if at is None else states.index_select(0, at) for t, at in batch.at.items()
-        }
+        read = {t: states if at is None else _rows(states, at) for t, at in batch.at.items()}
         return read | {term: batch.layout.mean(states) for term in batch.averaged}
 
     def extend(self, batch: Batch, cache: Cache) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from uer.config import option
 from uer.nn.attention import rotary_frequencies
-from uer.nn.embedding import Embedding
+from uer.nn.encoder import Encoder
 from uer.nn.heads import MaskedTokenHead, VocabularyHead
 from uer.nn.options import TransformerOptions
 from uer.nn.transformer import TransformerStack
@@ -29,19 +29,29 @@ class InitOptions:
 
 
 @torch.no_grad()
-def start_modern(network: nn.Module, tokens: np.ndarray, vocab_size: int) -> None:
-    counts = torch.from_numpy(np.bincount(tokens, minlength=vocab_size)) + 1.0
+def start_layers(network: nn.Module) -> None:
     for part in network.modules():
-        if isinstance(part, TransformerStack):
+        if isinstance(part, TransformerStack) and all(p.requires_grad for p in part.parameters()):
             for layer in part.layers:
                 _start_layer(layer, part.options)
-        elif isinstance(part, Embedding):
-            _widen(part.word.weight)
-        elif isinstance(part, VocabularyHead):
-            if part.bias is not None and len(part.bias) == vocab_size:
-                part.bias.copy_((counts / counts.sum()).log())
-            if isinstance(part, MaskedTokenHead):
-                nn.init.eye_(part.dense.weight)
+    if isinstance(network, Encoder):
+        _widen(network.embedding.word.weight)
+
+
+@torch.no_grad()
+def start_heads(losses: nn.Module, tokens: np.ndarray, vocab_size: int) -> None:
+    """Token heads start as the unigram model. Decoders start as the encoder does."""
+    start_layers(losses)
+    counts = torch.from_numpy(np.bincount(tokens, minlength=vocab_size)) + 1.0
+    for part in losses.modules():
+        if (
+            isinstance(part, VocabularyHead)
+            and part.bias is not None
+            and len(part.bias) == len(counts)
+        ):
+            part.bias.copy_((counts / counts.sum()).log())
+        if isinstance(part, MaskedTokenHead):
+            nn.init.eye_(part.dense.weight)
 
 
 def _widen(weight: Tensor) -> None:

@@ -64,11 +64,11 @@ class _Fused(torch.autograd.Function):
             if needs_grad:
                 logits[len(wanted) :] = 0
                 torch.mm(logits, padded, out=x_grad[start : start + chunk])
-                part = logits.T @ rows
+                part = (logits.T @ rows)[:size]
                 weight_grads = part.float() if weight_grads is None else weight_grads.add_(part)
                 if bias is not None:
                     bias_grad += logits.sum(0)
-        weight_grad = torch.zeros_like(weight) if weight_grads is None else weight_grads[:size]
+        weight_grad = torch.zeros_like(weight) if weight_grads is None else weight_grads
         ctx.grads = x_grad[:count], weight_grad, None if bias is None else bias_grad[:size]
         ctx.mark_non_differentiable(correct)
         return loss, correct

@@ -34,7 +34,14 @@ class RecurrentLayer(Layer):
             mirror = layout.offsets[1:][layout.rows] - 1 - columns
             sources, columns = mirror[sources], columns[mirror]
         steps = x.index_select(0, sources.T.flatten()).unflatten(0, sources.T.shape)
-        states = self.rnn(steps)[0] if cache is None else self._continue(steps, layout, cache, name)
+        if cache is not None:
+            states = self._continue(steps, layout, cache, name)
+        elif steps.is_cuda and compute_dtype(steps) == torch.bfloat16:
+            # Autocast would run cuDNN in fp16, whose gradients underflow without loss scaling.
+            with torch.autocast("cuda", enabled=False):
+                states = self.rnn(steps.float())[0]
+        else:
+            states = self.rnn(steps)[0]
         flat = states.flatten(0, 1).index_select(0, columns * len(sources) + layout.rows)
         return dropout(flat.to(compute_dtype(flat)), self.rate, self.training)
 

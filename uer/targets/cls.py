@@ -92,7 +92,9 @@ class ClsLoss(RowLoss):
 
 
 class ClsTrainer(Trainer):
-    task_metric = "acc_cls"
+    @classmethod
+    def best_metric(cls, options: ClsOptions) -> str:
+        return "acc_cls"
 
     def evaluate(self, loader: ClsDataLoader, outcomes: Outcomes) -> dict[str, float]:
         labels, guesses = map(np.concatenate, zip(*outcomes["cls"], strict=True))

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from uer.data.batch import Batch
 from uer.data.example import Example
-from uer.data.loader import DataLoader, LoaderContext, TextOptions
-from uer.data.masking import Masker, MaskingOptions
+from uer.data.loader import DataLoader, TextOptions
+from uer.data.masking import MaskingOptions
 from uer.data.schema import Schema
 from uer.nn.encoder import Encoder
 from uer.nn.heads import MaskedTokenHead
@@ -23,11 +23,6 @@ class MlmOptions(MaskingOptions, TextOptions):
 class MlmDataLoader(DataLoader):
     layouts = ("documents", "labelled", "parallel")
     owns_tokens = True
-
-    def __init__(self, context: LoaderContext, options: MlmOptions) -> None:
-        super().__init__(context, options)
-        # Held-out masks ignore the options, so that scores compare across runs.
-        self.masker = Masker(self.dataset, options if self.training else None)
 
     def check(self) -> None:
         self.tokenizer.id("mask")

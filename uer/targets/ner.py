@@ -42,7 +42,9 @@ class NerLoss(Loss):
 
 
 class NerTrainer(Trainer):
-    task_metric = "f1"
+    @classmethod
+    def best_metric(cls, options: Any) -> str:
+        return "f1"
 
     def evaluate(self, loader: NerDataLoader, outcomes: Outcomes) -> dict[str, float]:
         names = self.loss.schema.names["tag"]

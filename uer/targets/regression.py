@@ -38,7 +38,9 @@ class RegressionLoss(RowLoss):
 
 
 class RegressionTrainer(Trainer):
-    task_metric = "spearman"
+    @classmethod
+    def best_metric(cls, options: ClsOptions) -> str:
+        return "spearman"
 
     def evaluate(self, loader: RegressionDataLoader, outcomes: Outcomes) -> dict[str, float]:
         labels, values = map(np.concatenate, zip(*outcomes["regression"], strict=True))

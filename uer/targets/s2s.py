@@ -65,7 +65,9 @@ class S2sLoss(DecoderLoss):
 
 
 class S2sTrainer(Trainer):
-    task_metric = "bleu"
+    @classmethod
+    def best_metric(cls, options: S2sOptions) -> str:
+        return "bleu" if options.bleu else "loss"
 
     def metrics(self, metrics: Mapping[str, float]) -> dict[str, float]:
         return {"perplexity": perplexity(metrics["loss_s2s"])}

@@ -111,7 +111,9 @@ class Objective:
                 f"{dataset.name} has the {dataset.layout} layout, but --target {self.name} reads "
                 f"{self.layout}. Preprocess such a corpus with --target {self.name}."
             )
-        loaders = [t.loader(context, o) for t, o in zip(self.targets, self.options, strict=True)]
+        loaders = [
+            t.new_loader(context, o) for t, o in zip(self.targets, self.options, strict=True)
+        ]
         return LoadedExamples(loaders[self.targets.index(self.builder)], loaders)
 
     def _finished_examples(self, context: LoaderContext) -> LoadedExamples:
@@ -124,7 +126,7 @@ class Objective:
             if target.name in builder.terms:
                 loaders.append(builder)
             elif only_annotates and not builder.stored.is_masked:
-                loaders.append(loader(context, options))
+                loaders.append(target.new_loader(context, options))
             else:
                 made_for = " ".join(context.dataset.content["defaults"]["target"])
                 raise UerError(

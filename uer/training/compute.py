@@ -19,9 +19,8 @@ from uer.errors import UerError
 from uer.nn.basics import Layer
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-# Compiling takes about a minute, which only a run of this much work or time wins back.
-FLOPS_WORTH_COMPILING = {"cpu": 5e14, "cuda": 5e16}
-MINUTES_WORTH_COMPILING = 15
+# Compiling takes about a minute, which only a GPU run of this much work or time wins back.
+FLOPS_WORTH_COMPILING, MINUTES_WORTH_COMPILING = 5e16, 5
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
@@ -45,7 +44,9 @@ class PrecisionOptions:
 class ComputeOptions(PrecisionOptions):
     """Speed and memory"""
 
-    compile: Literal["auto", "on", "off"] = option("auto", "auto compiles layers for long runs")
+    compile: Literal["auto", "on", "off"] = option(
+        "auto", "auto compiles layers for long runs on a GPU"
+    )
     activation_checkpointing: bool = option(False, "recompute layers in the backward pass")
     sharding: Literal["none", "optimizer"] = option(
         "none", "optimizer divides its state among the processes"
@@ -57,8 +58,9 @@ class ComputeOptions(PrecisionOptions):
         )
         if self.compile == "on" and not has_compiler:
             raise UerError("--compile on needs g++, and Triton on a GPU. Use --compile auto.")
-        is_long = flops >= FLOPS_WORTH_COMPILING[device_type] or minutes >= MINUTES_WORTH_COMPILING
-        return has_compiler and (self.compile == "on" or (self.compile == "auto" and is_long))
+        is_long = flops >= FLOPS_WORTH_COMPILING or minutes >= MINUTES_WORTH_COMPILING
+        pays = has_compiler and is_long and device_type == "cuda"
+        return self.compile == "on" or (self.compile == "auto" and pays)
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:

@@ -1,7 +1,9 @@
 """Starts this machine's processes, connects them, and ends them all if one fails."""
 
+import atexit
 import contextlib
 import datetime
+import functools
 import multiprocessing.connection
 import os
 import pickle
@@ -37,17 +39,19 @@ class LostContact(RunError):
     """Only an echo of what went wrong in another process."""
 
 
-def launch(placement: Placement, work: Work) -> None:
-    """Runs `work` as each of this command's ranks. One rank starts no child."""
+def launch(placement: Placement, work: Work) -> bool:
+    """Runs `work` as each of this command's ranks. One rank starts no child.
+
+    Returns whether a stop signal came too late to interrupt the work.
+    """
     if not placement.spawns:
-        _run_rank(next(iter(placement.ranks)), placement, placement.rendezvous or "", work)
-        return
+        return _run_rank(next(iter(placement.ranks)), placement, placement.rendezvous or "", work)
     with tempfile.TemporaryDirectory(prefix="uer-") as folder:
         children = torch.multiprocessing.start_processes(
             _child, (placement, folder, work), len(placement.ranks), join=False
         ).processes
         try:
-            _supervise(dict(zip(placement.ranks, children, strict=True)), Path(folder))
+            return _supervise(dict(zip(placement.ranks, children, strict=True)), Path(folder))
         finally:
             for child in children:
                 child.kill()
@@ -66,7 +70,7 @@ def _on_stop_signal(action: Callable[[], None]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _supervise(children: dict[int, Any], folder: Path) -> None:
+def _supervise(children: dict[int, Any], folder: Path) -> bool:
     signalled = threading.Event()
 
     def forward() -> None:
@@ -85,7 +89,7 @@ def _supervise(children: dict[int, Any], folder: Path) -> None:
     if errors and not isinstance(errors[0][-1], LostContact):
         raise errors[0][-1]
     if signalled.is_set() and any(codes.values()):
-        raise Interrupted("Stopped before training began. Run the same command to continue.")
+        raise Interrupted("Stopped outside training. Run the same command to continue.")
     for rank, child in children.items():
         if errors:
             child.join(1)  # A process closes its sockets a moment before it counts as dead.
@@ -97,6 +101,7 @@ def _supervise(children: dict[int, Any], folder: Path) -> None:
             )
     if errors:
         raise errors[0][-1]
+    return signalled.is_set()
 
 
 def _child(index: int, placement: Placement, folder: str, work: Work) -> None:
@@ -118,29 +123,20 @@ def _child(index: int, placement: Placement, folder: str, work: Work) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     parent = multiprocessing.parent_process()
     if parent and parent.is_alive():
-        _run_rank(rank, placement, placement.rendezvous or f"file://{folder}/store", work, fail)
-
-
-def _run_rank(
-    rank: int,
-    placement: Placement,
-    rendezvous: str,
-    work: Work,
-    fail: Callable[[BaseException], None] | None = None,
-) -> None:
-    stop = threading.Event()
-    try:
-        with _explained():
-            world = _connect(rank, placement, rendezvous)
-            with _on_stop_signal(stop.set):
-                work(world, stop)
-    except Exception as error:
-        if fail:
+        try:
+            _run_rank(rank, placement, placement.rendezvous or f"file://{folder}/store", work)
+        except Exception as error:
             fail(error)
-        raise
-    finally:
-        if placement.world_size > 1 and dist.is_initialized():
-            dist.destroy_process_group()
+        _disconnect()
+
+
+def _run_rank(rank: int, placement: Placement, rendezvous: str, work: Work) -> bool:
+    stop = threading.Event()
+    with _explained():
+        world = _connect(rank, placement, rendezvous)
+        with _on_stop_signal(stop.set):
+            work(world, stop)
+            return world.total([stop.is_set()])[0] > 0
 
 
 @contextlib.contextmanager
@@ -167,6 +163,9 @@ def _connect(rank: int, placement: Placement, rendezvous: str) -> World:
     size = placement.world_size
     if size == 1:
         return World(device=device)
+    if dist.is_initialized():
+        # A later run in one process, such as the next stage, cannot meet at the same store again.
+        return World(rank, size, device, _control_group())
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(torch.get_num_threads() // placement.neighbours, 1))
     if placement.neighbours == size or is_loopback(rendezvous):
@@ -176,7 +175,19 @@ def _connect(rank: int, placement: Placement, rendezvous: str) -> World:
     if is_loopback(rendezvous):
         how = {"store": _loopback_store(rendezvous, rank, size)}
     dist.init_process_group(placement.backend, rank=rank, world_size=size, timeout=TIMEOUT, **how)
-    return World(rank, size, device, dist.new_group(backend="gloo", timeout=TIMEOUT))
+    atexit.register(_disconnect)
+    return World(rank, size, device, _control_group())
+
+
+@functools.cache
+def _control_group() -> Any:
+    return dist.new_group(backend="gloo", timeout=TIMEOUT)
+
+
+def _disconnect() -> None:
+    _control_group.cache_clear()
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def _loopback_store(url: str, rank: int, size: int) -> dist.Store:

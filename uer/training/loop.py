@@ -1,6 +1,7 @@
 """The one train loop. It knows no target by name."""
 
 import concurrent.futures
+import functools
 import math
 import threading
 import time
@@ -142,12 +143,12 @@ class Loop:
         )
         if reports:
             self._report()
-        if reports or self.step % MOST_FAILURES_IN_A_ROW == 0:
+        if reports or self.world.device.type == "cpu":
             self._require_finite_updates(finished)
         if evaluates:
             self._evaluate()
         # While updates fail the weights are suspect, and must not displace good checkpoints.
-        if saves and not self.updater.counters["failed_in_a_row"]:
+        if saves and (stop or not self._is_failing):
             self._save()
         if reports or evaluates or saves:
             self.busy_since = time.monotonic()
@@ -181,7 +182,16 @@ class Loop:
     def _save_is_due(self) -> bool:
         output = self.options.output
         is_late = self.elapsed - self.saved.elapsed >= 60 * output.save_checkpoint_minutes
-        return is_late or self.step % output.save_checkpoint_steps == 0
+        return is_late or self._has_passed_save_step
+
+    @property
+    def _has_passed_save_step(self) -> bool:
+        steps = self.options.output.save_checkpoint_steps
+        return self.step // steps > self.saved.step // steps
+
+    @property
+    def _is_failing(self) -> bool:
+        return bool(self.updater.counters["failed_in_a_row"])
 
     def _require_finite_updates(self, finished: bool) -> None:
         failures = int(self.updater.counters["failed_in_a_row"])
@@ -256,7 +266,8 @@ class Loop:
 
     def _save(self) -> None:
         state = self.updater.state() | {"tokens": self.tokens, "evaluated": list(self.evaluated)}
-        output = self.run_.output
-        path = self.world.on_first(lambda: output.save_checkpoint(self.step, self._model() | state))
+        state["by_steps"] = self._has_passed_save_step
+        save = functools.partial(self.run_.output.save_checkpoint, prune=not self._is_failing)
+        path = self.world.on_first(lambda: save(self.step, self._model() | state))
         self.saved = self._now
         self.reporter.say(f"saved  {path}")

@@ -36,6 +36,8 @@ class ModelFile:
     elapsed: float = 0.0
     metrics: list[dict[str, Any]] = field(default_factory=list)
     """The last train line and the last held-out line of the run that made it."""
+    lineage: str | None = None
+    """For a stage's model, a mark of its settings, which is known before its weights are."""
 
     @classmethod
     def open(cls, path: str | Path) -> "ModelFile":
@@ -65,6 +67,8 @@ class ModelFile:
     @property
     def fingerprint(self) -> str:
         """Tells sets of weights apart from a sample of each tensor."""
+        if self.lineage:
+            return self.lineage
         samples = [w.flatten()[:: w.numel() // 64 + 1].tolist() for w in self.weights.values()]
         return hashlib.sha256(repr(samples).encode()).hexdigest()
 
@@ -133,7 +137,8 @@ def continue_from(
         {p.data_ptr() for p in encoder.parameters()},
     )
     known = network.state_dict()
-    transfer.unused = [n for n in source.weights if n not in known or n in transfer.new]
+    used = known.keys() - transfer.new | set(transfer.loaded)
+    transfer.unused = [name for name in source.weights if name not in used]
     return network, transfer
 
 
@@ -159,7 +164,11 @@ def _copy(
         if tensor.data_ptr() in seen:
             continue
         seen.add(tensor.data_ptr())
-        stored = source.weights.get(name)
+        stored, is_pooler = source.weights.get(name), ".head.pooler." in name
+        of_pair_head = f"loss.nsp.head.pooler.{name.rpartition('.')[2]}"
+        if stored is None and is_pooler and of_pair_head in source.weights:
+            # As in BERT, a classifier starts from the pooler that was pre-trained.
+            name, stored = of_pair_head, source.weights[of_pair_head]
         if stored is None or stored.shape[1:] != tensor.shape[1:]:
             fits = False
         elif tensor.data_ptr() in by_token:
@@ -172,7 +181,7 @@ def _copy(
             fits = True
             tensor[: len(stored)] = stored[: len(tensor)]
         elif fits := stored.shape == tensor.shape and (
-            tensor.data_ptr() in in_token_heads or not relabelled
+            tensor.data_ptr() in in_token_heads or is_pooler or not relabelled
         ):
             tensor.copy_(stored)
         (transfer.loaded if fits else transfer.new).append(name)

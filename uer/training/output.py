@@ -3,7 +3,6 @@
 import contextlib
 import re
 import time
-import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -55,7 +54,7 @@ def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[st
         if name.startswith("the ")
         else f"{name} was {stored.get(name)}, now {wanted.get(name)}"
         for name in names
-        if stored.get(name) or wanted.get(name)
+        if (name in stored and name in wanted) or stored.get(name) or wanted.get(name)
     ]
 
 
@@ -88,11 +87,14 @@ class Output:
             try:
                 content = storage.load(path, "model", "checkpoint")
                 problem = self._difference(content.get("identity"))
-                if verify and not (problem or start.finished or start.checkpoint):
-                    _require_intact(path)
+                is_needed = not (problem or start.finished or start.checkpoint)
+                if verify and is_needed and not storage.is_intact(path):
+                    raise storage.Damaged
             except storage.Damaged:
                 start.notes.append(f"{path} is damaged, so it is passed over.")
                 continue
+            except RunError:
+                raise
             except UerError as error:
                 problem = f"a file of another kind ({error})"
             if problem and not self.options.overwrite:
@@ -158,31 +160,18 @@ class Output:
             raise RunError(f"The weights are not finite, so {path} was not written.")
         storage.save(path, kind, content | {"identity": self.identity})
 
-    def save_checkpoint(self, step: int, content: dict[str, Any]) -> Path:
+    def save_checkpoint(self, step: int, content: dict[str, Any], prune: bool) -> Path:
         path = Path(f"{self.final}-{step}")
         self.save(path, "checkpoint", content)
-        keep = self.options.keep_checkpoints
-        candidates = [
-            file
-            for saved_at, file in self.checkpoints().items()
-            if saved_at <= step and (keep or saved_at % self.options.save_checkpoint_steps)
-        ]
-        own = [file for file in candidates if self._is_own_checkpoint(file, prunable=bool(keep))]
-        for file in own[keep or TIMED_CHECKPOINTS_KEPT :]:
+        older = (file for saved_at, file in self.checkpoints().items() if saved_at <= step)
+        keep = self.options.keep_checkpoints or TIMED_CHECKPOINTS_KEPT
+        for file in list(filter(self._is_prunable, older))[keep:] if prune else ():
             file.unlink()
         return path
 
-    def _is_own_checkpoint(self, path: Path, prunable: bool) -> bool:
+    def _is_prunable(self, path: Path) -> bool:
         with contextlib.suppress(UerError):
             content = storage.load(path, "checkpoint")
-            # It may have been saved by steps under an earlier --save_checkpoint_steps.
-            by_steps = content["step"] % content["settings"]["save_checkpoint_steps"] == 0
-            return not self._difference(content.get("identity")) and (prunable or not by_steps)
+            is_own = not self._difference(content.get("identity"))
+            return is_own and (bool(self.options.keep_checkpoints) or not content["by_steps"])
         return False
-
-
-def _require_intact(path: Path) -> None:
-    """Mapping a file skips its checksums."""
-    with zipfile.ZipFile(path) as archive:
-        if archive.testzip():
-            raise storage.Damaged(str(path))

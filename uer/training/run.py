@@ -9,7 +9,7 @@ import torch
 from uer.config import Settings, option, values_of
 from uer.data.dataset import Dataset
 from uer.errors import UerError
-from uer.nn.initialisation import InitOptions, start_modern
+from uer.nn.initialisation import InitOptions, start_heads, start_layers
 from uer.optim.schedules import Schedule
 from uer.plugins import outside, source_digest
 from uer.training.architecture import Architecture
@@ -105,6 +105,8 @@ class Run:
         self.classes = [*architecture.classes, options.optimization.factory, type(schema.tokenizer)]
         self.inputs = {
             "dataset_path": [dataset.name for dataset in datasets],
+            "has_pairs": len(datasets[0].lines) == 2 * len(datasets[0].records),
+            "columns": datasets[0].summary.get("columns", {}),
             "pretrained_model_path": source.name if source else None,
         }
         decisive = options.decisive | {
@@ -121,7 +123,12 @@ class Run:
         torch.manual_seed(self.options.batches.seed % 2**64)
         if self.options.source:
             return continue_from(self.options.source, self.options.architecture, self.schema)
-        network = self.options.architecture.network(self.schema)
-        if self.options.start.init == "modern":
-            start_modern(network, self.data.training_tokens(), len(self.schema.tokenizer))
+        architecture = self.options.architecture
+        if self.options.start.init == "bert":
+            return architecture.network(self.schema), None
+        # The encoder comes first, since a Loss may copy it.
+        encoder = architecture.new_encoder(self.schema)
+        start_layers(encoder)
+        network = architecture.network(self.schema, encoder)
+        start_heads(network.loss, self.data.training_tokens(), len(self.schema.tokenizer))
         return network, None

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor, nn
 
-from uer.config import NoOptions, flags_of
+from uer.config import NoOptions, flags_of, for_held_out
 from uer.data.batch import Batch
-from uer.data.loader import DataLoader, Visibility
+from uer.data.loader import DataLoader, LoaderContext, Visibility
 from uer.data.schema import Schema
 from uer.errors import UerError
 from uer.nn.encoder import Encoder
@@ -41,11 +41,14 @@ class Trainer:
     """The encoders that cannot see the answer. The first is what the target gets by default."""
     examples_interact: ClassVar[bool] = False
     """Whether an example's loss depends on the others in its batch, as in contrastive learning."""
-    task_metric: ClassVar[str] = "loss"
-    """The held-out figure by which fine-tuning picks its best epoch."""
 
     def __init__(self, encoder: Encoder, loss: Any, options: Any) -> None:
         self.encoder, self.loss, self.options = encoder, loss, options
+
+    @classmethod
+    def best_metric(cls, options: Any) -> str:
+        """The held-out figure by which fine-tuning picks its best epoch."""
+        return "loss"
 
     def forward(self, batch: Batch) -> Terms:
         return self.loss(self.encoder.read(batch), batch)
@@ -69,6 +72,9 @@ class Target:
     loss: type[Loss]
     trainer: type[Trainer]
     options: type
+
+    def new_loader(self, context: LoaderContext, options: Any) -> DataLoader:
+        return self.loader(context, options if context.training else for_held_out(options))
 
     @property
     def classes(self) -> tuple[type, ...]:
