@@ -122,6 +122,24 @@ def test_the_shape_of_a_pair_does_not_give_its_label_away():
     assert np.mean(cues[0], 0) == pytest.approx(np.mean(cues[1], 0), abs=0.05)
 
 
+def test_the_ends_of_two_halves_do_not_tell_their_order():
+    rng = np.random.default_rng(0)
+    dataset = numbered([rng.integers(5, 45, rng.integers(1, 12)) for _ in range(600)])
+    loader, breaks = (
+        source(dataset, "nsp", seq_length=64).builder,
+        set(dataset.line_offsets.tolist()),
+    )
+    pairs = [loader.halves(index, rng) for index in range(len(loader))]
+    assert all(0 < len(a) < len(a) + len(b) <= 61 and a.stop <= b.start for a, b in pairs)
+    cues = (
+        [(h.start in breaks, h.stop in breaks, len(h) / 61) for h in side]
+        for side in zip(*pairs, strict=True)
+    )
+    first, second = (np.mean(each, 0) for each in cues)
+    assert first == pytest.approx(second, abs=0.04)
+    assert first[0] > 0.5
+
+
 @given(st.integers(0, 40), st.integers(0, 40), st.integers(2, 40))
 def test_the_longer_text_of_a_pair_is_cut_first(first, second, room):
     lengths = [first, second]

@@ -5,6 +5,7 @@ import functools
 
 import numpy as np
 
+from uer.data.example import fitted_lengths
 from uer.data.loader import DataLoader
 from uer.data.windows import Texts, Windows
 from uer.errors import UerError
@@ -34,14 +35,22 @@ class PairDataLoader(DataLoader):
             )
 
     def halves(self, index: int, rng: np.random.Generator) -> tuple[range, range]:
-        return self.cut(self.rows[index].spans[0], rng)
+        """Two neighbouring stretches that fit one sequence, and whose ends look alike.
 
-    def cut(self, span: range, rng: np.random.Generator) -> tuple[range, range]:
-        """At a random line break or, in a span that has none, at a random token."""
-        first_line, last_line = self.dataset.line_at(span[0]), self.dataset.line_at(span[-1])
-        if first_line < last_line:
-            line = first_line + 1 + int(rng.random() * (last_line - first_line))
-            at = self.dataset.line(line).start - span.start
-        else:
-            at = 1 + int(rng.random() * (len(span) - 1))
-        return span[:at], span[at:]
+        Both are whole lines or both are ragged, or else punctuation would tell which came first.
+        """
+        (span,), dataset, room = self.rows[index].spans, self.dataset, self.seq_length - 3
+        # The lines that start in the window, so that each line belongs to one window.
+        first, last = dataset.line_at(span.start - 1) + 1, dataset.line_at(span[-1])
+        if first >= last:
+            inner = span[1:-1] if len(span) > 3 else span
+            at = rng.integers(1, len(inner))
+            return inner[:at], inner[at:]
+        middle, start_of = int(rng.integers(first, last)) + 1, dataset.line_offsets.item
+        while start_of(last + 1) - start_of(first) > room and last - first > 1:
+            drops_first = middle - first > 1 and (last == middle or rng.random() < 0.5)
+            first, last = (first + 1, last) if drops_first else (first, last - 1)
+        left = range(start_of(first), start_of(middle))
+        right = range(start_of(middle), start_of(last + 1))
+        lengths = fitted_lengths([len(left), len(right)], room)
+        return left[: lengths[0]], right[: lengths[1]]

@@ -41,10 +41,20 @@ class NspDataLoader(PairDataLoader):
         if self.training and shorten < self.options.short_seq_prob:
             length = 2 + int(size * (len(span) - 1))
             span = span[int(place * (len(span) - length + 1)) :][:length]
-        first, second = self.cut(span, rng)
+        first, second = self._cut(span, rng)
         if is_random < 0.5:
             second = self._lookalike(second, self.seq_length - 3 - len(first), rng)
         return self.frame(first, second).predict("nsp", is_random < 0.5, at=self.summary_position)
+
+    def _cut(self, span: range, rng: np.random.Generator) -> tuple[range, range]:
+        """At a random line break or, in a span that has none, at a random token."""
+        first_line, last_line = self.dataset.line_at(span[0]), self.dataset.line_at(span[-1])
+        if first_line < last_line:
+            line = first_line + 1 + int(rng.random() * (last_line - first_line))
+            at = self.dataset.line(line).start - span.start
+        else:
+            at = 1 + int(rng.random() * (len(span) - 1))
+        return span[:at], span[at:]
 
     def _lookalike(self, true: range, room: int, rng: np.random.Generator) -> range:
         """Text of another document that starts, ends and measures like the true second half."""
