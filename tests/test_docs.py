@@ -61,6 +61,21 @@ def test_the_tutorial_runs(cli):
     runpy.run_path("test_swap.py")["test_swap"]()
 
 
+def test_the_whole_loop_of_the_fine_tuning_page_runs(cli):
+    script = blocks(ROOT / "docs/fine-tuning.md", "bash")[-1][1]
+    # The shell only expands the loops and globs; the commands run in this process, to save time.
+    for name in ("corpora", "examples"):
+        Path(name).symlink_to(ROOT / name)
+    show = 'uer() { echo "$@"; }; python() { echo "${1%.py}" "${@:2}"; }\n'
+    *training, comparing = script.splitlines()
+    for part in ("\n".join(training), comparing):
+        expanded = subprocess.run(["bash", "-c", show + part], capture_output=True, text=True)
+        for line in expanded.stdout.splitlines():
+            status, output, errors = cli(*line.split())
+            assert status == 0, (line, errors)
+    assert re.search(r"^runs +3 +3$", output, re.M)
+
+
 def test_the_demo_learns_and_fills_masks(capsys):
     runpy.run_path(ROOT / "examples/demo.py")["main"](minutes=0.1)
     printed = capsys.readouterr().out

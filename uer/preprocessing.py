@@ -152,6 +152,7 @@ class Preprocessing:
                     writer.add(lines, chunk)
                     bar.update(self.corpus.bytes_read - bar.n)
                 dataset = Dataset(writer.finish(self.layout, self.corpus.left_out), name)
+                dataset.schema = dataclasses.replace(schema, names=dataset.schema.names)
         except OSError as error:
             raise RunError(
                 f"Cannot write in {folder}: {error.strerror}. Nothing was changed."
@@ -216,7 +217,9 @@ def preprocess(texts: Iterable[Any] | None = None, /, **typed: Any) -> Dataset:
         context = LoaderContext(dataset.read_as(objective.extended(dataset.schema), ""), sequences)
         objective.examples(context)
     storage.save(destination, "dataset", dataset.content | {"defaults": defaults})
-    return Dataset.open(destination)
+    saved = Dataset.open(destination)
+    saved.schema = dataset.schema  # Its tokenizers are already built.
+    return saved
 
 
 def _require_replaceable(path: Path) -> None:

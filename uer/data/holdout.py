@@ -6,7 +6,7 @@ from uer.data.dataset import Dataset
 from uer.data.ranges import BLOCK, Ranges, permute
 
 DEFAULT_FRACTION = 0.02
-DEFAULT_MAX_TOKENS = 200_000
+DEFAULT_MAX_TOKENS = 100_000
 TINY_CORPUS_TOKENS = 20_000
 
 

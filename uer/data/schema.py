@@ -38,9 +38,8 @@ class Schema:
         )
 
     def require_same_tokenizers(self, other: "Schema", name: str, other_name: str) -> None:
-        if self.tokenizer.fingerprint != other.tokenizer.fingerprint or (
-            self.target_tokenizer.fingerprint != other.target_tokenizer.fingerprint
-        ):
+        pairs = (self.tokenizer, other.tokenizer), (self.target_tokenizer, other.target_tokenizer)
+        if any(a.state != b.state and a.fingerprint != b.fingerprint for a, b in pairs):
             raise UerError(
                 f"{name} was made with another tokenizer than {other_name}. "
                 f"Preprocess its corpus again with --tokenizer_from {other_name}."

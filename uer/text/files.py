@@ -1,6 +1,7 @@
 """The one place where bytes become lines of text."""
 
 import codecs
+import functools
 import io
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,8 +21,9 @@ def decode_lines(binary: IO[bytes], name: str, encoding: str = "utf-8") -> Itera
         text = io.TextIOWrapper(binary, encoding, errors="uer.mark")
     except LookupError:
         raise UerError(f"--encoding {encoding} is not an encoding that Python knows.") from None
+    read_line = functools.partial(text.readline, MAX_LINE_CHARACTERS + 1)
     with text:
-        for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
+        for number, line in enumerate(iter(read_line, ""), 1):
             if len(line) > MAX_LINE_CHARACTERS and not line.endswith("\n"):
                 raise UerError(
                     f"{name}, line {number}: longer than the limit of {MAX_LINE_CHARACTERS:,} "

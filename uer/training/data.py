@@ -32,7 +32,7 @@ class DataOptions:
     valid_corpus_path: list[str] = option([], "or a held-out corpus, preprocessed like the data")
     valid_fraction: float | None = option(
         None,
-        "hold out this share of whole documents; by default 2%, at most 200,000 tokens",
+        "hold out this share of whole documents; by default 2%, at most 100,000 tokens",
         minimum=0,
         maximum=0.5,
     )
