@@ -4,7 +4,8 @@ All have 4 layers of 256, the same 8,192 tokens, the same data and cores, and ar
 held-out masks at 15%. Each first gets three short trials to choose its learning rate. The peers
 have bf16, fused AdamW, an allocator that keeps freed memory, full rows, their head on masked
 positions only, no dropout, and our batch size and schedule. Their clock stops while batches are
-built and while they are scored; ours does not.
+built and while they are scored; ours does not. They run eagerly: compile time would count, and
+compiling does not speed up the expert peer of train_bert.py.
 """
 
 import argparse
@@ -76,13 +77,7 @@ def tensors(examples, full: bool) -> tuple:
 
 
 def train_peer(
-    name: str,
-    dataset: Path,
-    seed: int,
-    rate: float,
-    seconds: float,
-    points: int,
-    compiled: bool = False,
+    name: str, dataset: Path, seed: int, rate: float, seconds: float, points: int
 ) -> list[dict]:
     def run(**typed: object) -> Run:
         settings = read_settings({"config_path": RECIPE, "seed": seed} | typed)
@@ -103,7 +98,6 @@ def train_peer(
         for decays in (True, False)
     ]
     optimizer = torch.optim.AdamW(groups, rate, (0.9, 0.98), 1e-6, fused=True)
-    forward = torch.compile(peer, dynamic=False) if compiled else peer
     curve, elapsed, step, tokens = [], 0.0, 0, 0
     while len(curve) < points:
         examples = ours.data.stream.examples(range(step * size, (step + 1) * size), 0.0)
@@ -112,7 +106,7 @@ def train_peer(
         for group in optimizer.param_groups:
             group["lr"] = schedule.rate(elapsed / seconds) / schedule.learning_rate * rate
         with torch.autocast("cpu", torch.bfloat16):
-            loss = forward(*inputs) / (inputs[2] >= 0).sum()
+            loss = peer(*inputs) / (inputs[2] >= 0).sum()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(peer.parameters(), 1.0, foreach=True)
         optimizer.step()
