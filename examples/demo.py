@@ -1,4 +1,4 @@
-"""Trains a tiny model for a minute on Python's own language reference, then fills some masks."""
+"""Trains a small model for a minute on Python's own language reference, then fills some masks."""
 
 import re
 import shutil
@@ -16,11 +16,11 @@ QUESTIONS = [
 
 def prose(topic):
     """The paragraphs of a help topic that are sentences, not code or tables."""
-    paragraphs = (part for part in topic.split("\n\n") if re.match(r"[A-Z][^|]*\.\s*$", part))
+    paragraphs = (part for part in topic.split("\n\n") if re.match(r"\s*[A-Z][^|>]*[.:]\s*$", part))
     return " ".join(" ".join(paragraphs).replace('"', "").replace("*", "").split())
 
 
-def main(minutes=1):
+def main(epochs=16):
     shutil.rmtree(FOLDER, ignore_errors=True)
     # Topics repeat each other, and a repeated sentence would be in training and held-out text.
     seen, documents = set(), []
@@ -28,15 +28,16 @@ def main(minutes=1):
         sentences = dict.fromkeys(re.split(r"(?<=\.) (?=[A-Z])", prose(topic)))
         documents.append([sentence for sentence in sentences if sentence not in seen])
         seen.update(sentences)
-    uer.preprocess(documents, dataset_path=f"{FOLDER}/dataset.pt", vocab_size=1500)
+    uer.preprocess(filter(any, documents), dataset_path=f"{FOLDER}/dataset.pt", vocab_size=1500)
     model = uer.pretrain(
         dataset_path=f"{FOLDER}/dataset.pt",
         output_model_path=f"{FOLDER}/model.bin",
-        config_path="recipes/modern_tiny",
+        config_path="recipes/modern_mini",
         dropout=0.1,
+        learning_rate=1e-3,
         seq_length=64,
         valid_fraction=0.05,
-        train_minutes=minutes,
+        epochs=epochs,
         report_steps=10_000,
     )
     losses = [line["loss_mlm"] for line in model.history if line["split"] == "valid"]

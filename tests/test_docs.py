@@ -77,7 +77,7 @@ def test_the_whole_loop_of_the_fine_tuning_page_runs(cli):
 
 
 def test_the_demo_learns_and_fills_masks(capsys):
-    runpy.run_path(ROOT / "examples/demo.py")["main"](minutes=0.1)
+    runpy.run_path(ROOT / "examples/demo.py")["main"](epochs=1)
     printed = capsys.readouterr().out
     first, *_, last = map(float, re.search("Held-out masked-token loss: (.*)", printed)[1].split())
     assert last < first - 0.1

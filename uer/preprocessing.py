@@ -15,12 +15,13 @@ from tqdm import tqdm
 from uer.catalogue import Sections, component_sections, read_settings, require_known, sections
 from uer.config import Settings, names_of, option, values_of
 from uer.data import storage
+from uer.data.corpus import Corpus
 from uer.data.dataset import Dataset
 from uer.data.encoding import chunks_of, encode_chunks
 from uer.data.loader import LoaderContext, SequenceOptions
 from uer.data.sampling import CorpusSample
 from uer.data.schema import Schema
-from uer.data.sources import Corpus, SourceOptions
+from uer.data.sources import SourceOptions
 from uer.data.writer import DatasetWriter
 from uer.errors import RunError, UerError
 from uer.opening import open_schema

@@ -9,10 +9,11 @@ import numpy as np
 
 from uer.catalogue import Sections, component_sections, read_settings, require_known, sections
 from uer.config import Settings, option
+from uer.data.corpus import Corpus
 from uer.data.encoding import chunks_of
 from uer.data.readers import Line
 from uer.data.sampling import CorpusSample
-from uer.data.sources import Corpus, SourceOptions
+from uer.data.sources import SourceOptions
 from uer.data.storage import nearest_folder, replacing
 from uer.errors import UerError
 from uer.inspection import Rows, table

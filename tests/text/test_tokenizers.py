@@ -21,7 +21,7 @@ LINES = [
     *CHINESE * 9,
     "Café ΟΔΟΣ İ 12.5",
 ]
-AWKWARD = "aAé \t\n,.#[]\u0301\u0323我们\u3400\uf900，Σİ\x00\x1c\x85\u200b\u2028\u3000\ufffd😀"
+AWKWARD = "aAé \t\n,.;()'-#[]\u0301\u0323我们\u3400\uf900，Σİ\x00\x1c\x85\u200b\u2028\u3000\ufffd😀"
 WORDS = st.sampled_from(["[MASK]", "[SEP]", "<s>", "<mask>", "##s", "The", " river", "x" * 101])
 TEXT = st.lists(st.one_of(st.text(AWKWARD), st.text(), WORDS), max_size=6).map("".join)
 KINDS = ["bert", "bpe", "sentencepiece", "char", "space"]

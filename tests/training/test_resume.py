@@ -42,7 +42,7 @@ def rewind(step, source="whole.bin"):
 def test_sigkill_at_random_moments_changes_no_bit(documents, world_size):
     """Set UER_TEST_KILLS=20 for the long form. Every other kill strikes during a save."""
     run = TINY | {"dataset_path": documents, "world_size": world_size, "batch_size": 8}
-    run |= {"total_steps": 20 * KILLS, "save_checkpoint_steps": 3, "keep_checkpoints": 2}
+    run |= {"total_steps": 90 + 20 * KILLS, "save_checkpoint_steps": 3, "keep_checkpoints": 2}
     run |= {"valid_fraction": 0.2, "report_steps": 2, "learning_rate": 1e-3}
     uer.pretrain(**run, output_model_path="whole.bin", quiet=True)
     rng, in_saves = random.Random(0), 0

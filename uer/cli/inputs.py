@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from uer.config import Settings, option, values_of
+from uer.data.corpus import Corpus
 from uer.data.inputs import read_inputs
 from uer.data.outputs import write_lines
 from uer.data.readers import LabelledOptions
-from uer.data.sources import Corpus, SourceOptions
+from uer.data.sources import SourceOptions
 from uer.errors import UerError
 from uer.model import LoadOptions, Model, load
 

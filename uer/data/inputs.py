@@ -3,8 +3,9 @@
 import dataclasses
 from collections.abc import Iterator, Mapping
 
+from uer.data.corpus import Corpus
 from uer.data.readers import TEXT_NAMES, LabelledOptions, LabelledReader
-from uer.data.sources import Corpus, Source
+from uer.data.sources import Source
 from uer.data.tables import column_name
 from uer.errors import UerError
 

@@ -49,12 +49,12 @@ class CorpusReader:
 
 
 @dataclass
-class TextOptions:
+class TextFieldOptions:
     text_field: str | None = option(None, "the column or JSON field that holds the text")
 
 
 @dataclass
-class DocumentsOptions(TextOptions):
+class DocumentsOptions(TextFieldOptions):
     split_sentences: bool = option(
         False, "cut lines into sentences; in a text file, each line is then a document"
     )
@@ -109,7 +109,7 @@ def split_sentences(text: str) -> Iterator[str]:
 
 
 @dataclass
-class LabelledOptions(TextOptions):
+class LabelledOptions(TextFieldOptions):
     text_b_field: str | None = option(None, "the column that holds a pair's second text")
     label_field: str | None = option(None, "the column that holds the label")
 
@@ -164,7 +164,7 @@ class ScoredReader(LabelledReader):
 
 
 @dataclass
-class TaggedOptions(TextOptions):
+class TaggedOptions(TextFieldOptions):
     label_field: str | None = option(None, "the column that holds the label")
 
 

@@ -1,21 +1,20 @@
-"""Finds corpus files and reads them as lines or as rows, whatever their format."""
+"""Reads one corpus file as lines or as rows, whatever its format."""
 
 import bz2
-import collections
 import contextlib
 import csv
 import functools
-import glob
 import gzip
 import itertools
 import json
 import lzma
+import math
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import IO, Any, Literal
 
 from uer.config import option
@@ -47,32 +46,6 @@ class SourceOptions:
     )
     encoding: str = option("utf-8", "the encoding of the corpus")
     skip_bad_records: bool = option(False, "count and skip malformed records instead of stopping")
-
-
-def find_files(paths: Sequence[str]) -> list[Path]:
-    """Paths in the order given; each folder or glob in sorted order, without hidden files."""
-    files: list[Path] = []
-    for given in paths:
-        path = Path(given).expanduser()
-        matches = (
-            [path] if path.exists() else map(Path, sorted(glob.glob(str(path), recursive=True)))
-        )
-        found = [file for match in matches for file in _files_under(match)]
-        if not found:
-            raise UerError(f"--corpus_path {given}: no such file. Check the path.")
-        files += found
-    return list({file.resolve(): file for file in files}.values())
-
-
-def _files_under(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    children = (child for child in sorted(path.iterdir()) if not _is_hidden(PurePath(child.name)))
-    return [file for child in children for file in _files_under(child)]
-
-
-def _is_hidden(path: PurePath) -> bool:
-    return any(part.startswith(".") or part == "__MACOSX" for part in path.parts)
 
 
 class Source:
@@ -235,61 +208,10 @@ def _named_cells(record: dict[str, Any], fields: Mapping[str, Field]) -> dict[st
         value = lowered.get(key or "")
         # A table library writes a missing value as NaN, and whole labels beside one as floats.
         value = int(value) if isinstance(value, float) and value.is_integer() else value
-        items = (
-            value if isinstance(value, list) else [] if value is None or value != value else [value]
-        )
+        is_missing = value is None or (isinstance(value, float) and math.isnan(value))
+        items = value if isinstance(value, list) else [] if is_missing else [value]
         if any(isinstance(item, dict | list | bytes) for item in items):
             raise ValueError(f"the field {key!r} is not text")
         cells[name] = "\n".join(map(str, items)).strip()
         cells[name].encode()  # JSON can spell half a surrogate pair, which is not text.
     return cells
-
-
-class Corpus:
-    """All the files of a corpus. It can be read more than once."""
-
-    def __init__(self, options: SourceOptions, can_skip: bool = True) -> None:
-        self.options, self.can_skip = options, can_skip
-        self.files = find_files(options.corpus_path)
-        self.left_out: dict[str, int] = collections.Counter()
-        self._finished_bytes = 0
-        self._open: IO[bytes] | None = None
-
-    @functools.cached_property
-    def size(self) -> int:
-        return sum(file.stat().st_size for file in self.files)
-
-    @property
-    def bytes_read(self) -> int:
-        reading = self._open and not self._open.closed and self._open.seekable()
-        return self._finished_bytes + (self._open.tell() if reading and self._open else 0)
-
-    def emptiness(self) -> UerError:
-        skipped = sum(self.left_out.values())
-        detail = f" apart from {skipped:,} bad records" if skipped else ""
-        return UerError(
-            f"The corpus {', '.join(self.options.corpus_path)} is empty{detail}. "
-            "Give a --corpus_path that holds text."
-        )
-
-    def __iter__(self) -> Iterator[Source]:
-        self.left_out.clear()
-        self._finished_bytes = 0
-        for file in self.files:
-            try:
-                with open(file, "rb") as self._open:
-                    for name, binary in _members(file, self._open):
-                        yield Source(
-                            name, binary, self.options, self.left_out if self.can_skip else None
-                        )
-            except (*DAMAGE, NotImplementedError, RuntimeError) as error:
-                raise UerError(f"{file}: cannot be read: {error}.") from None
-            self._finished_bytes += file.stat().st_size
-
-
-def _members(file: Path, binary: IO[bytes]) -> Iterable[tuple[str, IO[bytes]]]:
-    if file.suffix.lower() != ".zip":
-        return [(str(file), binary)]
-    archive = zipfile.ZipFile(binary)
-    names = (n for n in sorted(archive.namelist()) if n[-1] != "/" and not _is_hidden(PurePath(n)))
-    return ((f"{file}/{name}", archive.open(name)) for name in names)

@@ -13,12 +13,12 @@ import torch
 from tqdm import tqdm
 
 from uer.data import finished, storage
+from uer.data.corpus import find_files
 from uer.data.dataset import Dataset
 from uer.data.encoding import Chunk
 from uer.data.example import Example
 from uer.data.readers import Line
 from uer.data.schema import Schema
-from uer.data.sources import find_files
 from uer.data.writer import Column, DatasetWriter, Spool
 from uer.errors import RunError, UerError
 from uer.interop import tfrecord

@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -22,6 +22,15 @@ class VocabularyOptions:
     def __post_init__(self) -> None:
         if self.vocab_path and self.vocab_size:
             raise UerError("Give --vocab_path or --vocab_size, not both.")
+
+    def pieces(
+        self, sample: Iterable[str], learn: Callable[[list[str], int], list[str]]
+    ) -> list[str]:
+        """The file's, or else what `learn` makes of the sample's lines and a size."""
+        if self.vocab_path:
+            return read_vocabulary(self.vocab_path)
+        lines = list(sample)
+        return learn(lines, self.vocab_size or default_size(lines))
 
 
 def read_vocabulary(path: str) -> list[str]:
@@ -77,11 +86,7 @@ class VocabularyTokenizer(Tokenizer):
 
     @classmethod
     def build_state(cls, options: VocabularyOptions, sample: Iterable[str]) -> dict[str, Any]:
-        if options.vocab_path:
-            pieces = read_vocabulary(options.vocab_path)
-        else:
-            lines = list(sample)
-            pieces = cls.learn(lines, options.vocab_size or default_size(lines))
+        pieces = options.pieces(sample, cls.learn)
         return {"pieces": pieces, "special": special_ids(pieces)}
 
     def own_pieces(self) -> list[str]:

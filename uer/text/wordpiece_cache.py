@@ -18,6 +18,7 @@ HAN = "\u3400-\u4dbf\u4e00-\u9fff"
 MAX_CACHED_BYTES = 100 * 2**20
 BYTES_PER_UNIT = 160
 UNITS_PER_TEXT = 256
+SPACED_MARKS = (b" ,", b" .", b" ;", b" )", b" '", b"( ", b" - ", b' " ')
 
 _units = re.compile(f"[{HAN}]|[^{HAN}]+").findall
 _is_han = re.compile(f"[{HAN}]").match
@@ -70,7 +71,9 @@ class WordPieceCache:
         spaced = [line if line.isascii() else " ".join(_units(line)) for line in single]
         text = " \n ".join([*spaced, ""]).encode()
         # Fewer distinct units leave the library less to do.
-        text = (text.lower() if self.lowers else text).replace(b",", b" ,").replace(b".", b" .")
+        text = text.lower() if self.lowers else text
+        for mark in SPACED_MARKS:
+            text = text.replace(mark.strip(), mark)
         units = text.split(b" ")
         numbers = np.fromiter(map(self.numbers.__getitem__, units), np.intp, len(units))
         if len(self.numbers) > len(self.is_han):

@@ -28,6 +28,7 @@ from uer.training.world import World
 
 Work = Callable[[World, threading.Event], None]
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
+SECONDS_TO_CLOSE = 10
 TIMEOUT = datetime.timedelta(minutes=30)
 MEMORY_ADVICE = (
     "Lower --batch_size and raise --accumulation_steps to match, or try "
@@ -86,6 +87,9 @@ def _supervise(children: dict[int, Any], folder: Path) -> bool:
             running = [child.sentinel for rank, child in children.items() if codes[rank] is None]
             multiprocessing.connection.wait(running)
     errors = sorted(pickle.loads(file.read_bytes()) for file in folder.glob("*.error"))
+    if errors and isinstance(errors[0][-1], Interrupted):
+        for child in children.values():  # All are stopping, and rank 0 has logs to close.
+            child.join(SECONDS_TO_CLOSE)
     if errors and not isinstance(errors[0][-1], LostContact):
         raise errors[0][-1]
     if signalled.is_set() and any(codes.values()):

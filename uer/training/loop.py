@@ -51,7 +51,7 @@ class Loop:
         settings: dict[str, Any],
         best: Line | None,
     ) -> None:
-        self.run_, self.options, self.settings = run, run.options, settings
+        self.run, self.options, self.settings = run, run.options, settings
         self.updater, self.network, self.world = updater, updater.network, updater.world
         self.reporter, self.best = reporter, best
         self.step, self.tokens, self.elapsed = 0, 0, 0.0
@@ -71,13 +71,13 @@ class Loop:
 
     def _progress(self, step: int, elapsed: float) -> float:
         minutes = self.options.budget.train_minutes
-        return min(elapsed / 60 / minutes if minutes else step / (self.run_.total_steps or 1), 1.0)
+        return min(elapsed / 60 / minutes if minutes else step / (self.run.total_steps or 1), 1.0)
 
     @property
     def progress(self) -> float:
         return self._progress(self.step, self.elapsed)
 
-    def run(self, stop: threading.Event) -> None:
+    def train(self, stop: threading.Event) -> None:
         self.origin = time.monotonic() - self.elapsed
         self.busy_since = time.monotonic()
         with concurrent.futures.ThreadPoolExecutor(1) as prefetcher:
@@ -96,7 +96,7 @@ class Loop:
         self.world.on_first(self._finish)
 
     def _finish(self) -> None:
-        output, selection, kept = self.run_.output, self.options.selection, ""
+        output, selection, kept = self.run.output, self.options.selection, ""
         if selection.final_model == "best" and self.best:
             output.best.replace(output.final)
             figure = f"{selection.best_metric} {self.best[selection.best_metric]:.4f}"
@@ -109,7 +109,7 @@ class Loop:
 
     def _batches(self, step: int, progress: float) -> list[Batch]:
         parts = self.options.batches.micro_batches(step * self.options.update_size, self.world.rank)
-        return [collate(self.run_.data.stream.examples(part, progress)) for part in parts]
+        return [collate(self.run.data.stream.examples(part, progress)) for part in parts]
 
     def _agree(self, batches: list[Batch], stop: threading.Event) -> Agreed:
         terms = sorted(batches[0].counts)
@@ -165,12 +165,12 @@ class Loop:
         return is_first or is_late or self.step % (steps or DEFAULT_REPORT_STEPS) == 0
 
     def _evaluation_is_due(self) -> bool:
-        if not self.run_.data.held_out:
+        if not self.run.data.held_out:
             return False
         if steps := self.options.reports.eval_steps:
             return self.step % steps == 0
         if epochs := self.options.reports.eval_epochs:
-            steps_apart = epochs * len(self.run_.data.stream) / self.options.update_size
+            steps_apart = epochs * len(self.run.data.stream) / self.options.update_size
             return self.step // steps_apart > self.evaluated.step // steps_apart
         before = self._progress(self.evaluated.step, self.evaluated.elapsed)
         # The small excess keeps rounding from putting a tenth one step late.
@@ -217,8 +217,8 @@ class Loop:
         line["skipped"] = int(self.updater.counters["skipped"])
         if self.updater.precision == "fp16":
             line["loss_scale"] = self.updater.counters["loss_scale"].item()
-        if self.run_.total_steps:
-            left = (self.run_.total_steps - self.step) * seconds / (self.step - self.reported.step)
+        if self.run.total_steps:
+            left = (self.run.total_steps - self.step) * seconds / (self.step - self.reported.step)
         else:
             left = (1 - self.progress) * 60 * (self.options.budget.train_minutes or 0)
         # The first step pays for warming up and compiling, and says nothing about the rest.
@@ -228,7 +228,7 @@ class Loop:
         self.tally, self.reported = Tally(), self._now
 
     def _evaluate(self) -> None:
-        self.evaluated, held_out = self._now, self.run_.data.held_out
+        self.evaluated, held_out = self._now, self.run.data.held_out
         if not held_out:
             return
         how = self.options.batches.batch_size, self.updater.precision, self.world
@@ -245,7 +245,7 @@ class Loop:
                 f"--best_metric {metric} is not reported. Choose among {', '.join(list(line)[3:])}."
             )
         if self.step and goodness(line, metric) > goodness(self.best, metric):
-            self.best, output = line, self.run_.output
+            self.best, output = line, self.run.output
             self.world.on_first(lambda: output.save(output.best, "model", self._model()))
 
     def _line(self, split: str, metrics: Mapping[str, float]) -> dict[str, Any]:
@@ -261,13 +261,13 @@ class Loop:
             name: copies[t.data_ptr()] if t.numel() else t.cpu() for name, t in weights.items()
         }
         return ModelFile(
-            "", self.settings, self.run_.schema, weights, self.step, self.elapsed, metrics
+            "", self.settings, self.run.schema, weights, self.step, self.elapsed, metrics
         ).content()
 
     def _save(self) -> None:
         state = self.updater.state() | {"tokens": self.tokens, "evaluated": list(self.evaluated)}
         state["by_steps"] = self._has_passed_save_step
-        save = functools.partial(self.run_.output.save_checkpoint, prune=not self._is_failing)
+        save = functools.partial(self.run.output.save_checkpoint, prune=not self._is_failing)
         path = self.world.on_first(lambda: save(self.step, self._model() | state))
         self.saved = self._now
         self.reporter.say(f"saved  {path}")

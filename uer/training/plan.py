@@ -63,7 +63,7 @@ def describe(
         epochs = steps * size / len(run.data.stream)
         length = f"{steps:,} steps, {epochs:,.2f} epochs, about {steps * tokens:,.0f} tokens"
     else:
-        length = f"{options.budget.train_minutes:g} minutes, about {tokens:,.0f} tokens a step"
+        length = f"{options.budget.train_minutes:g} min, about {tokens:,.0f} tokens a step"
     schedule = options.schedule
     return [
         *lines,

@@ -66,7 +66,7 @@ def train(run: Run, world: World, stop: threading.Event, notes: Sequence[str] = 
         if saved:
             loop.restore(saved)
         del saved
-        loop.run(stop)
+        loop.train(stop)
 
 
 def _require_agreement(run: Run, world: World) -> None:

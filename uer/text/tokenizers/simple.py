@@ -11,8 +11,6 @@ from uer.text.library import LibraryTokenizer
 from uer.text.vocabulary import (
     VocabularyOptions,
     counted_vocabulary,
-    default_size,
-    read_vocabulary,
     special_ids,
 )
 
@@ -30,12 +28,10 @@ class SimpleTokenizer(LibraryTokenizer):
 
     @classmethod
     def build_state(cls, options: VocabularyOptions, sample: Iterable[str]) -> dict[str, Any]:
-        if options.vocab_path:
-            pieces = read_vocabulary(options.vocab_path)
-        else:
-            lines = list(sample)
-            units = (unit for line in lines for unit in cls.units(line))
-            pieces = counted_vocabulary(units, options.vocab_size or default_size(lines))
+        def learn(lines: list[str], size: int) -> list[str]:
+            return counted_vocabulary((unit for line in lines for unit in cls.units(line)), size)
+
+        pieces = options.pieces(sample, learn)
         backend = cls.new_backend({piece: index for index, piece in enumerate(pieces)})
         return cls.state_of(backend, special_ids(pieces))
 
