@@ -15,6 +15,7 @@ from uer.data.batch import collate
 from uer.data.encoding import encode_words
 from uer.data.example import Example, fitted_lengths
 from uer.data.loader import require_positions, summary_position
+from uer.data.windows import window, window_count
 from uer.errors import UerError
 from uer.nn.encoder import Encoder
 from uer.targets.cls import ClsLoss, RowLoss
@@ -110,8 +111,9 @@ def predict_rows(
             return [{"label": value} for value in logits[:, 0].tolist()]
         names = loss.schema.names["label"]
         rows = [{"label": names[index]} for index in logits.argmax(1).tolist()]
-        for row, odds in zip(rows, logits.softmax(1).tolist(), strict=True):
-            row |= {f"prob_{n}": p for n, p in zip(names, odds, strict=True) if options.output_prob}
+        if options.output_prob:
+            for row, odds in zip(rows, logits.softmax(1).tolist(), strict=True):
+                row |= {f"prob_{name}": p for name, p in zip(names, odds, strict=True)}
         return rows
 
     return in_batches(examples, options.batch_size, compute, inferring)
@@ -137,11 +139,12 @@ def predict_tags(
         sentences = [text.split() if isinstance(text, str) else text for text in group]
         (ids, starts, lengths), _ = encode_words(tokenizer, sentences)
         windows = []
-        for first, last in itertools.pairwise([0, *lengths.cumsum().tolist()]):
-            parts = max(-((first - last) // (length - 2)), 1)
-            for a, b in itertools.pairwise(first + (last - first) * np.arange(parts + 1) // parts):
-                at = np.flatnonzero(starts[a:b]) + 1
-                windows.append(Example.framed(tokenizer, ids[a:b]).predict("ner", at, at))
+        for text in itertools.starmap(range, itertools.pairwise([0, *lengths.cumsum().tolist()])):
+            for part in range(window_count(text, length - 2)):
+                span = window(text, length - 2, part)
+                at = np.flatnonzero(starts[span.start : span.stop]) + 1
+                example = Example.framed(tokenizer, ids[span.start : span.stop])
+                windows.append(example.predict("ner", at, at))
         odds = np.concatenate(list(in_batches(windows, options.batch_size, compute, inferring)))
         for words in np.split(odds, np.cumsum([len(sentence) for sentence in sentences])[:-1]):
             row: dict[str, Any] = {"label": [names[index] for index in words.argmax(1)]}

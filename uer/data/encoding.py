@@ -9,7 +9,7 @@ import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,9 +54,8 @@ def encode_words(
     # Tokenizers that mark spaces need to see the one before a word.
     words = [" " * (index > 0) + word for line in lines for index, word in enumerate(line)]
     ids, _, word_lengths = tokenizer.encode_lines(words)
-    if (
-        not word_lengths.all()
-    ):  # Even a word of invisible characters needs a token to carry its tag.
+    # Even a word of invisible characters needs a token to carry its tag.
+    if not word_lengths.all():
         ids = np.insert(ids, word_lengths.cumsum()[word_lengths == 0], tokenizer.id("unk"))
         word_lengths = word_lengths.clip(min=1)
     word_offsets = np.append(0, word_lengths.cumsum())
@@ -104,12 +103,13 @@ def encode_chunks(
 ) -> Iterator[tuple[list[Line], Chunk]]:
     """In corpus order, so the result does not depend on the number of processes."""
     pool: concurrent.futures.Executor
+    encode: Callable[..., Chunk]
     if processes == 1:  # Reading goes on while a tokenizer's library works.
         pool, encode = concurrent.futures.ThreadPoolExecutor(1), functools.partial(_encode, schema)
     else:
         context, setup = multiprocessing.get_context("spawn"), (schema.state(), plugins)
         pool = concurrent.futures.ProcessPoolExecutor(processes, context, _start_worker, setup)
-        encode = functools.partial(_encode_in_worker)
+        encode = _encode_in_worker
     pending: collections.deque[tuple[list[Line], concurrent.futures.Future[Chunk]]]
     pending = collections.deque()
     try:

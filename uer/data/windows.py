@@ -76,6 +76,16 @@ class Row(NamedTuple):
     """Whether the last stretch ends its text."""
 
 
+def window_count(text: range, room: int) -> int:
+    return max(-(-len(text) // room), 1)
+
+
+def window(text: range, room: int, part: int) -> range:
+    """One of the fewest near-equal parts of a text that fit `room`."""
+    parts = window_count(text, room)
+    return text[len(text) * part // parts : len(text) * (part + 1) // parts]
+
+
 class Windows:
     """Each text in as few near-equal windows as fit `room`.
 
@@ -103,9 +113,8 @@ class Windows:
             which, part = self._later.locate(index - len(self.texts.units))
             unit = self._long_units.item(which)
         text = self.texts.span(unit)
-        parts = -(-len(text) // self.room)
-        span = text[len(text) * part // parts : len(text) * (part + 1) // parts]
-        return Row([span], part == 0, part == parts - 1)
+        span = window(text, self.room, part)
+        return Row([span], span.start == text.start, span.stop == text.stop)
 
 
 class PackedRows:

@@ -6,17 +6,6 @@ from uer.training.network import Network
 from uer.training.run import Run
 from uer.training.world import World
 
-SAMPLED_EXAMPLES = 256
-
-
-def tokens_per_update(run: Run) -> float:
-    """An estimate, from the first examples."""
-    examples = run.data.stream.examples(range(SAMPLED_EXAMPLES), progress=0.0)
-    tokens = sum(
-        len(e.tokens) + (0 if e.decoder_tokens is None else len(e.decoder_tokens)) for e in examples
-    )
-    return tokens / len(examples) * run.options.update_size
-
 
 def parameter_count(network: torch.nn.Module) -> int:
     return sum(param.numel() for param in network.parameters() if param.requires_grad)
@@ -58,7 +47,7 @@ def describe(
     lines.append(("step", update))
     if architecture.objective.examples_interact:
         lines.append(("pool", f"examples interact: each has {size - 1} others as negatives"))
-    tokens = tokens_per_update(run)
+    tokens = run.tokens_per_update
     if steps := run.total_steps:
         epochs = steps * size / len(run.data.stream)
         length = f"{steps:,} steps, {epochs:,.2f} epochs, about {steps * tokens:,.0f} tokens"

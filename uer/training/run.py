@@ -1,5 +1,6 @@
 """All that one training run needs, resolved and checked before any process starts."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -7,6 +8,7 @@ from typing import Any, Literal
 import torch
 
 from uer.config import Settings, option, values_of
+from uer.data.batch import collate
 from uer.data.dataset import Dataset
 from uer.errors import UerError
 from uer.nn.initialisation import InitOptions, start_heads, start_layers
@@ -20,6 +22,8 @@ from uer.training.model_file import ModelFile, Transfer, continue_from
 from uer.training.network import Network
 from uer.training.output import Output, OutputOptions
 from uer.training.updater import Optimization
+
+SAMPLED_EXAMPLES = 256
 
 
 @dataclass
@@ -117,6 +121,12 @@ class Run:
         }
         plugins = sorted({source_digest(each) for each in outside(self.classes)})
         self.output = Output(options.output, {"settings": decisive, "plugins": plugins})
+
+    @functools.cached_property
+    def tokens_per_update(self) -> float:
+        """An estimate, from the first examples."""
+        sample = collate(self.data.stream.examples(range(SAMPLED_EXAMPLES), progress=0.0))
+        return sample.token_count / SAMPLED_EXAMPLES * self.options.update_size
 
     def new_network(self) -> tuple[Network, Transfer | None]:
         """With the same weights in every process."""

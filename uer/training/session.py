@@ -105,7 +105,7 @@ def _choose(
 ) -> dict[str, Any]:
     """Settles each `auto`: once for all ranks, and as before if the run resumes on like devices."""
     compute, device = run.options.compute, world.device.type
-    flops = 6 * plan.parameter_count(network) * plan.tokens_per_update(run) * (run.total_steps or 0)
+    flops = 6 * plan.parameter_count(network) * run.tokens_per_update * (run.total_steps or 0)
     compiles = compute.compiles(device, flops / world.size, run.options.budget.train_minutes or 0)
     precision = compute.resolve(device)
     if saved and saved["settings"]["device"] == device and compute.precision == "auto":
