@@ -128,6 +128,41 @@ def test_a_classifier_keeps_its_best_epoch_predicts_in_order_and_exports(source,
     )
 
 
+def test_fine_tuning_a_tagger_takes_the_steps_that_transformers_takes(source):
+    def tags(text):
+        return ["B-X" if word in ("x", "yz") else "O" for word in text.split()]
+
+    def tuned(name, rate):
+        run = {"batch_size": 96, "epochs": 10, "learning_rate": rate, "final_model": "last"}
+        rows = "text_a\tlabel\n", lambda text: f"{text}\t{' '.join(tags(text))}"
+        model = tune(source, *rows, target="ner", output_model_path=f"{name}.bin", **run)
+        folder = model.export(name).path
+        return transformers.AutoModelForTokenClassification.from_pretrained(folder)
+
+    theirs, ours = tuned("start", 0), tuned("end", 1e-3)
+    sentences = texts(96, 96)
+    batch = transformers.AutoTokenizer.from_pretrained("start")(
+        sentences, padding=True, return_tensors="pt"
+    )
+    labels = torch.full_like(batch.input_ids, -100)
+    for row, text in enumerate(sentences):
+        for word, tag in enumerate(tags(text)):
+            labels[row, batch.word_to_tokens(row, word).start] = theirs.config.label2id[tag]
+    groups = [
+        {"params": [p for p in theirs.parameters() if p.dim() == dim], "weight_decay": decay}
+        for dim, decay in ((1, 0), (2, 0.01))
+    ]
+    optimizer = torch.optim.AdamW(groups, 1e-3, eps=1e-6)
+    schedule = transformers.get_linear_schedule_with_warmup(optimizer, 1, 10)
+    for _ in range(10):
+        theirs(**batch, labels=labels).loss.backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 1.0)
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=2e-5, rtol=0)
+
+
 def test_a_preset_gives_its_architecture_only(samples):
     run = {"train_path": SAMPLES["labelled"], "config_path": "recipes/modern_tiny", "epochs": 1}
     settings = uer.finetune(**run, quiet=True).settings

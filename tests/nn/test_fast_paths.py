@@ -13,13 +13,15 @@ from hypothesis import strategies as st
 import uer
 from tests.support import random_examples, shaken
 from uer.data.batch import Layout
-from uer.nn import attention_kernels, losses
-from uer.nn.attention import Attention, Plan, Rows
-from uer.nn.attention_kernels import Sight, VariableLength
-from uer.nn.basics import dropout, with_rows
+from uer.nn import attention_kernels, folding, products, vocabulary_loss
+from uer.nn.attention import Attention, Plan
+from uer.nn.attention_kernels import Rows, Sight, VariableLength
+from uer.nn.basics import with_rows
+from uer.nn.dropout import dropout
 from uer.training.compute import accelerate
 
 LENGTHS = st.lists(st.integers(1, 20), min_size=1, max_size=5)
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 
 def plain_attention(q, k, v, offsets, causal, window, table=None):
@@ -63,6 +65,27 @@ def test_padded_attention_with_filler_and_relative_positions(lengths, causal, wi
     )
 
 
+@given(st.lists(st.tuples(st.integers(0, 20), st.integers(1, 30)), min_size=1, max_size=12))
+def test_attention_to_other_sequences_is_the_same_in_shared_rows(pairs):
+    torch.manual_seed(0)
+    layouts = [Layout.of(lengths) for lengths in np.array([(20, 30), *pairs]).T]
+    q, k, v = (torch.randn(len(layouts[side].rows), 2, 4) for side in (0, 1, 1))
+    rows = [Rows(layout, len(layout.rows)) for layout in layouts]
+    fast = attention_kernels.Padded(*rows, Sight(), 2, q.dtype)(q, k, v, 0.0, None)
+    parts = (x.split(layouts[side].lengths.tolist()) for x, side in ((q, 0), (k, 1), (v, 1)))
+    plain = [
+        torch.einsum("hqk,khd->qhd", (torch.einsum("qhd,khd->hqk", a, b) / 2).softmax(2), c)
+        for a, b, c in zip(*parts, strict=True)
+    ]
+    torch.testing.assert_close(fast, torch.cat(plain))
+
+
+def test_short_sequences_share_rows_and_even_ones_do_not():
+    ragged, even = (Layout.of(np.array(each)) for each in ([9, 32, 8, 15, 23, 9], [30, 32, 25]))
+    assert folding.folded(ragged, ragged)[0].filled.shape == (3, 32)
+    assert folding.folded(even, even) is None
+
+
 def test_the_fixed_relative_table_interleaves_sines_and_cosines_of_the_shifted_index():
     options = uer.TransformerOptions(
         hidden_size=12, heads_num=2, position_embedding="relative_fixed"
@@ -88,8 +111,9 @@ def test_the_fused_vocabulary_loss(rows, has_bias, scale):
         torch.randint(70, (rows,)),
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(losses, "CPU_CHUNK", 1)
-        fast = losses.vocabulary_cross_entropy(x * scale, weight, bias, labels)
+        patch.setattr(vocabulary_loss, "CPU_CHUNK", 7000)
+        patch.setattr(vocabulary_loss, "CPU_BLOCK", 64)
+        fast = vocabulary_loss.vocabulary_cross_entropy(x * scale, weight, bias, labels)
     plain = uer.cross_entropy(F.linear(x * scale, weight, bias), labels)
     torch.testing.assert_close(fast[:2], plain[:2])
     grads = (torch.autograd.grad(0.3 * term.loss / scale, leaves) for term in (fast, plain))
@@ -97,24 +121,98 @@ def test_the_fused_vocabulary_loss(rows, has_bias, scale):
 
 
 def test_equal_logits_do_not_count_as_right():
-    term = losses.vocabulary_cross_entropy(
+    term = vocabulary_loss.vocabulary_cross_entropy(
         torch.zeros(4, 2), torch.ones(9, 2), None, torch.arange(4)
     )
     assert (term.loss.item(), term.correct.item()) == (pytest.approx(4 * math.log(9)), 0)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def relative_error(found, wanted):
+    return ((found.double() - wanted).norm() / wanted.norm()).item()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(("rows", "level"), [(5, 0), (300, -20), (1100, 0), (300, -70), (40, 70)])
+def test_the_vocabulary_loss_in_half_precision_follows_double(device, dtype, rows, level):
+    torch.manual_seed(0)
+    weight, bias = torch.randn(4100, 32) / 4, torch.randn(4100) + level
+    labels = torch.randint(4100, (rows,))
+    x = torch.randn(rows, 32) + 6 * weight[labels] * (torch.arange(rows) % 2)[:, None]
+    leaves = [
+        each.to(dtype).to(device, torch.float32).requires_grad_() for each in (x, weight, bias)
+    ]
+    with torch.autocast(device, dtype):
+        fast = vocabulary_loss.vocabulary_cross_entropy(*leaves, labels.to(device))
+    logits = F.linear(*(leaf.double() for leaf in leaves))
+    plain = F.cross_entropy(logits, labels.to(device), reduction="sum")
+    # A logit near 70 has two binary places in bf16, whoever computes it.
+    tolerance = 0.01 + abs(level) / 1000
+    assert relative_error(fast.loss, plain) < tolerance / 5
+    assert abs(fast.correct - (logits.argmax(1).cpu() == labels).sum()) <= tolerance * rows
+    for grads in zip(
+        *(torch.autograd.grad(each, leaves) for each in (fast.loss, plain)), strict=True
+    ):
+        assert relative_error(*grads) < tolerance
+
+
+@given(st.lists(st.lists(st.floats(width=16, allow_nan=False), min_size=3, max_size=3), min_size=1))
+def test_row_maxima(rows):
+    x = torch.tensor(rows).bfloat16()
+    assert torch.equal(vocabulary_loss.row_maxima(x), x.amax(1))
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+@pytest.mark.parametrize(("rows", "outputs"), [(3, 24), (300, 1), (1100, 24)])
+def test_linear_by_convolution_and_with_reused_weights(rows, outputs, has_bias):
+    torch.manual_seed(0)
+    shapes = [(40, rows), (outputs, 40), (outputs,)][: 2 + has_bias]
+    leaves = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    arguments = [leaves[0].T, *leaves[1:], None][:3]
+    plain = F.linear(*arguments)
+    with torch.autocast("cpu", torch.bfloat16):
+        fast = products.linear(*arguments)
+        with products.reusing_weights():
+            reused = [products.linear(*arguments) for _ in range(2)]
+        assert relative_error(products.linear(arguments[0], -leaves[1], None), plain) > 1
+    upstream = torch.randn_like(plain).abs()
+    grads = (torch.autograd.grad(out, leaves, upstream) for out in (fast, plain))
+    for pair in (*((out, plain) for out in (fast, *reused)), *zip(*grads, strict=True)):
+        assert relative_error(*pair) < 0.01
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 def test_dropout_is_unbiased_independent_and_seeded(dtype):
-    x = torch.ones(999, 1001, dtype=dtype, requires_grad=True)
+    x = torch.ones(999, 2048, dtype=dtype, requires_grad=True)
     torch.manual_seed(0)
     first, second = dropout(x, 0.2, True), dropout(x, 0.2, True)
-    assert first.unique().tolist() == [0, 1.25]
-    assert (first == 0).float().mean() == pytest.approx(0.2, abs=0.002)
-    for other in (second, first.roll(1, 1)):
-        assert ((first == 0) & (other == 0)).float().mean() == pytest.approx(0.04, abs=0.001)
+    assert (first.dtype, first.unique().tolist()) == (dtype, [0, 1.25])
+    dropped = (first == 0).double()
+    assert dropped.mean() == pytest.approx(0.2, abs=0.001)
+    for other in (second, first.roll(1, 0), first.roll(1, 1), first.roll(2, 1)):
+        assert (dropped * (other == 0)).mean() == pytest.approx(0.04, abs=0.001)
+    # Rows and columns scatter, and resemble each other, as independent draws do.
+    for lines in (dropped, dropped.T):
+        length = lines.shape[1]
+        assert lines.sum(1).var() == pytest.approx(length * 0.16, rel=0.15)
+        assert lines.corrcoef().triu(1).square().mean() * 2 == pytest.approx(1 / length, rel=0.15)
     assert torch.equal(torch.autograd.grad(first.sum(), x)[0], first)
     torch.manual_seed(0)
     assert torch.equal(dropout(x, 0.2, True), first)
+
+
+@given(st.floats(1e-9, 0.99))
+def test_dropout_has_its_rate_to_within_a_bit_pattern_or_two(rate):
+    every_pattern = torch.arange(-(2**15), 2**15).short().view(torch.bfloat16)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("uer.nn.dropout._noise", lambda _: every_pattern)
+        dropped = (dropout(torch.ones(2**16), rate, True) == 0).sum()
+    assert abs(dropped - rate * 2**16) <= 2
+
+
+@pytest.mark.parametrize("shape", [(0, 4), (), (3,), (2049, 3)])
+def test_dropout_of_odd_shapes(shape):
+    assert set(dropout(torch.ones(shape), 0.5, True).flatten().tolist()) <= {0, 2}
 
 
 STYLES = [
@@ -147,6 +245,16 @@ def test_the_last_layer_computed_only_where_it_is_read(style):
     plain = {term: encoder(batch)[at] for term, at in batch.at.items()}
     results = (outputs_and_gradients(encoder, states) for states in (encoder.read(batch), plain))
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_shared_rows_change_nothing(style, monkeypatch):
+    encoder, batch = encoder_and_batch(**style)
+    assert folding.folded(batch.layout, batch.layout)
+    shared = outputs_and_gradients(encoder, encoder.read(batch))
+    monkeypatch.setattr(folding, "WORTH_FOLDING", 0)
+    apart = outputs_and_gradients(encoder, encoder.read(batch))
+    torch.testing.assert_close(shared, apart, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("compile", [False, True])

@@ -1,6 +1,7 @@
 import itertools
 import json
 import math
+import os
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import uer
-from tests.support import SAMPLES, losses, metrics, shared, train, weights
+from tests.support import SAMPLES, TINY, losses, metrics, script, shared, start, train, weights
 
 LEARNING = {"dropout": 0, "total_steps": 8, "learning_rate": 3e-3, "valid_fraction": 0.2}
 
@@ -40,10 +41,20 @@ def test_how_an_update_is_divided_changes_no_loss(documents, split):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_bf16_follows_the_fp32_curve(documents, device):
     run = {"total_steps": 200, "report_steps": 50, "learning_rate": 1e-3, "device": device}
+    run["batch_size"] = 48  # Tall enough for every fast product.
     train(documents, "fp32.bin", **run)
     train(documents, precision="bf16", **run)
     assert losses() == pytest.approx(losses("fp32.bin"), rel=0.02)
     assert losses()[-1] < losses()[0] - 0.5
+
+
+def test_a_run_goes_on_without_a_compiler(documents):
+    run = TINY | {"dataset_path": documents, "total_steps": 2, "compile": "on"}
+    process = start(script("pretrain", **run), env=os.environ | {"CXX": "no-such-compiler"})
+    output, _ = process.communicate()
+    assert process.returncode == 0
+    assert "running without compiling" in output
+    assert uer.load("out/model.bin").settings["compile"] == "off"
 
 
 def test_gradients_are_reduced_once_for_each_update():

@@ -1,23 +1,14 @@
 """Multi-head attention, and the choice of kernel for a batch."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from uer.data.batch import Layout
-from uer.nn.attention_kernels import Cached, Grid, Kernel, Padded, Sight, VariableLength
+from uer.nn.attention_kernels import Cached, Grid, Kernel, Padded, Rows, Sight, VariableLength
 from uer.nn.basics import INIT_STD, Linear, with_rows
 from uer.nn.cache import Cache
 from uer.nn.options import TransformerOptions
-
-
-class Rows(NamedTuple):
-    """A layout, and how many rows its tensors have once filler is added."""
-
-    layout: Layout
-    height: int
 
 
 def rotary_frequencies(size: int, theta: float, device: torch.device | None = None) -> Tensor:
@@ -59,22 +50,18 @@ class Plan:
         cache: Cache | None = None,
         name: str = "",
     ) -> "Plan":
-        def grid(rows: Rows) -> Grid:
-            return Grid(*rows, options.heads, like.dtype)
-
         def rotation(rows: Rows) -> Rotation:
             return Rotation(rows, options.head_size, theta or 1, like.dtype)
 
         kernel: Kernel
         if cache is not None or keys is None:
             assert cache is not None
-            kernel = Cached(queries.layout, keys and keys.layout, sight, grid(queries), cache, name)
+            grid = Grid(*queries, options.heads, like.dtype)
+            kernel = Cached(queries.layout, keys and keys.layout, sight, grid, cache, name)
         elif VariableLength.suits(like, options.head_size, sight):
             kernel = VariableLength(queries.layout, keys.layout, sight)
         else:
-            query_grid = grid(queries)
-            grids = query_grid, query_grid if keys is queries else grid(keys)
-            kernel = Padded(queries.layout, keys.layout, sight, grids)
+            kernel = Padded(queries, keys, sight, options.heads, like.dtype)
         return cls(kernel, (rotation(queries), rotation(keys)) if theta and keys else None)
 
 

@@ -6,19 +6,28 @@ relative positions if there is one.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from uer.data.batch import Batch, Layout
-from uer.nn.basics import dropout, with_rows
+from uer.nn.basics import with_rows
 from uer.nn.cache import Cache
+from uer.nn.dropout import thin
+from uer.nn.folding import folded
 
 Kernel = Callable[[Tensor, Tensor, Tensor, float, Tensor | None], Tensor]
 # Up to here, plain matrix products on a CPU beat torch's fused kernel, and fit in memory.
 LONGEST_UNFUSED = 1024
+
+
+class Rows(NamedTuple):
+    """A layout, and how many rows its tensors have once filler is added."""
+
+    layout: Layout
+    height: int
 
 
 @dataclass(frozen=True)
@@ -33,31 +42,32 @@ class Sight:
     """The distance at which relative positions are clipped."""
 
     def table_rows(self, queries: Layout, key_positions: Tensor) -> Tensor | None:
-        """Each pair's row in the table of relative positions: [sequences, 1, queries, keys]."""
+        """Each pair's row in the table of relative positions: [grid rows, 1, queries, keys]."""
         if self.reach is None:
             return None
-        ahead = key_positions - queries.positions[queries.sources][:, None, :, None]
-        return ahead.clamp(-self.reach, self.reach) + self.reach
+        ahead = key_positions - queries.positions[queries.sources][:, :, None]
+        return ahead.clamp(-self.reach, self.reach)[:, None] + self.reach
 
-    def visible(self, queries: Layout, key_positions: Tensor, filled: Tensor) -> Tensor:
-        """[sequences, queries or 1, keys]"""
-        visible = filled[:, None, :]
-        if self.causal or self.window:
-            behind = queries.positions[queries.sources][:, :, None] - key_positions
-            allowed = behind >= 0 if self.causal else torch.ones_like(behind, dtype=torch.bool)
-            if self.prefix_of:
-                segments = self.prefix_of.segments[self.prefix_of.layout.sources]
-                allowed = allowed | (segments == 0)[:, None, :]
+    def visible(
+        self, queries: Layout, keys: Layout | None, key_positions: Tensor, visible: Tensor
+    ) -> Tensor:
+        """Narrows what is `visible` within the sequences: [grid rows, queries or 1, keys]."""
+        positions = queries.positions[queries.sources][:, :, None]
+        if self.causal:
+            allowed = key_positions <= positions
+            if self.prefix_of and keys:
+                allowed = allowed | (self.prefix_of.segments[keys.sources] == 0)[:, None, :]
             visible = visible & allowed
-            if self.window:
-                visible = visible & (behind.abs() <= self.window)
+        # A window as wide as the grid hides nothing.
+        if self.window and self.window < visible.shape[2]:
+            visible = visible & (key_positions >= positions - self.window)
+            visible = visible & (key_positions <= positions + self.window)
         return visible
 
 
 def _bias(visible: Tensor, dtype: torch.dtype) -> Tensor:
     # Finite, so that a padding query that sees nothing gives no NaN.
-    hidden = torch.full_like(visible, torch.finfo(dtype).min / 2, dtype=dtype)
-    return hidden.masked_fill_(visible, 0)[:, None]
+    return (~visible).to(dtype).mul_(torch.finfo(dtype).min / 2)[:, None]
 
 
 class _Gather(torch.autograd.Function):
@@ -81,7 +91,7 @@ class Grid:
         width = layout.sources.shape[1]
         head = torch.arange(heads, device=layout.slots.device)
         self.to_grid = layout.sources[:, None, :] * heads + head[:, None]
-        first_head = layout.slots + layout.rows * (heads - 1) * width
+        first_head = layout.slots + layout.slots // width * (heads - 1) * width
         self.to_flat = with_rows(first_head[:, None] + head * width, rows)
         self.grid_is_real = layout.filled[:, None, :].expand(-1, heads, -1).reshape(-1, 1).to(dtype)
         is_real = self.grid_is_real.new_ones(len(layout.slots) * heads, 1)
@@ -109,30 +119,38 @@ def _attend(
 ) -> Tensor:
     if table is None and (not q.is_cpu or (not rate and not 1 < q.shape[2] <= LONGEST_UNFUSED)):
         return F.scaled_dot_product_attention(q, k, v, bias, rate)
-    scores = q @ k.mT
+    scale, shape = q.shape[-1] ** -0.5, (*q.shape[:3], k.shape[2])
     if table is not None and rows is not None:
         # Products with the table's few rows stand in for a vector for every pair of positions.
-        rows = rows.expand(scores.shape)
-        scores = scores + (q @ table.T).gather(-1, rows)
-    weights = torch.add(bias, scores, alpha=q.shape[-1] ** -0.5).softmax(-1)
-    weights = dropout(weights, rate, training=True)
-    if table is None or rows is None:
-        return weights @ v
-    by_distance = weights.new_zeros(*weights.shape[:-1], len(table)).scatter_add(-1, rows, weights)
-    return weights @ v + by_distance @ table
+        rows = rows.expand(shape)
+        bias = torch.add(bias, (q @ table.T).gather(-1, rows), alpha=scale)
+    bias = bias.expand(*shape[:2], -1, -1).flatten(0, 1)
+    scores = torch.baddbmm(bias, q.flatten(0, 1), k.flatten(0, 1).mT, alpha=scale)
+    weights, factor = thin(scores.softmax(-1).view(shape), rate)
+    mixed = weights @ v
+    if table is not None and rows is not None:
+        by_distance = weights.new_zeros(*shape[:-1], len(table)).scatter_add(-1, rows, weights)
+        mixed = mixed + by_distance @ table
+    return mixed if factor == 1 else mixed * factor
 
 
 class Padded:
     """The portable kernel: sequences are padded for the attention product alone."""
 
     def __init__(
-        self, queries: Layout, keys: Layout, sight: Sight, grids: tuple[Grid, Grid]
+        self, queries: Rows, keys: Rows, sight: Sight, heads: int, dtype: torch.dtype
     ) -> None:
-        self.query_grid, self.key_grid = grids
-        positions = torch.arange(keys.filled.shape[1], device=keys.filled.device)
-        visible = sight.visible(queries, positions, keys.filled)
-        self.bias = _bias(visible, self.key_grid.flat_is_real.dtype)
-        self.table_rows = sight.table_rows(queries, positions)
+        shared = folded(queries.layout, keys.layout)
+        asking, seen = shared or (queries.layout, keys.layout)
+        self.query_grid = self.key_grid = Grid(asking, queries.height, heads, dtype)
+        if keys is not queries:
+            self.key_grid = Grid(seen, keys.height, heads, dtype)
+        positions, visible = seen.positions[seen.sources][:, None, :], seen.filled[:, None, :]
+        if shared:
+            own = asking.rows[asking.sources][:, :, None] == seen.rows[seen.sources][:, None, :]
+            visible = visible & own
+        self.bias = _bias(sight.visible(asking, seen, positions, visible), dtype)
+        self.table_rows = sight.table_rows(asking, positions)
 
     def __call__(
         self, q: Tensor, k: Tensor, v: Tensor, rate: float, table: Tensor | None
@@ -193,7 +211,8 @@ class Cached:
         self.width = int(cache[name].sum(1).max())
         filled = cache[name][:, : self.width]
         positions = torch.arange(self.width, device=filled.device)
-        self.bias = _bias(sight.visible(queries, positions, filled), grid.flat_is_real.dtype)
+        visible = sight.visible(queries, keys, positions, filled[:, None, :])
+        self.bias = _bias(visible, grid.flat_is_real.dtype)
         self.table_rows = sight.table_rows(queries, positions)
 
     def __call__(

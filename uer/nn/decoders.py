@@ -8,9 +8,11 @@ from torch import Tensor, nn
 
 from uer.config import option
 from uer.data.batch import Batch
-from uer.nn.attention import Attention, Rows
-from uer.nn.basics import Norm, dropout
+from uer.nn.attention import Attention
+from uer.nn.attention_kernels import Rows
+from uer.nn.basics import Norm
 from uer.nn.cache import Cache
+from uer.nn.dropout import dropout
 from uer.nn.embedding import Embedding
 from uer.nn.encoder import Encoder, last
 from uer.nn.options import TransformerOptions

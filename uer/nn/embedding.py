@@ -3,8 +3,10 @@
 from torch import Tensor, nn
 
 from uer.data.batch import Batch
-from uer.nn.basics import INIT_STD, Linear, Norm, compute_dtype, dropout
+from uer.nn.basics import INIT_STD, Linear, Norm
+from uer.nn.dropout import dropout
 from uer.nn.options import TransformerOptions
+from uer.nn.products import compute_dtype
 
 
 class Table(nn.Embedding):

@@ -1,13 +1,15 @@
 """Heads: from hidden states to scores over tokens or classes."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from uer.nn.basics import ACTIVATIONS, INIT_STD, Linear, Norm, dropout, rounded_rows, with_rows
+from uer.nn.basics import ACTIVATIONS, INIT_STD, Linear, Norm, rounded_rows, with_rows
 from uer.nn.decoders import Decoder
+from uer.nn.dropout import dropout
 from uer.nn.encoder import Encoder
-from uer.nn.losses import Term, vocabulary_cross_entropy
+from uer.nn.losses import Term
+from uer.nn.products import linear
+from uer.nn.vocabulary_loss import vocabulary_cross_entropy
 
 
 class VocabularyHead(nn.Module):
@@ -31,7 +33,7 @@ class VocabularyHead(nn.Module):
 
     def forward(self, states: Tensor) -> Tensor:
         """The logits. To train, use `score`, which never holds them all."""
-        return F.linear(self.transform(states), self.weight, self.bias)
+        return linear(self.transform(states), self.weight, self.bias)
 
     def score(self, states: Tensor, labels: Tensor) -> Term:
         filled = with_rows(states, rounded_rows(len(states), states.device))

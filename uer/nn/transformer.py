@@ -7,10 +7,11 @@ from torch import Tensor, nn
 
 from uer.data.batch import Batch, Layout, Selection
 from uer.data.loader import Visibility
-from uer.nn.attention import Attention, Plan, Rows
-from uer.nn.attention_kernels import Sight, VariableLength
-from uer.nn.basics import ACTIVATIONS, Layer, Linear, Norm, dropout, rounded_rows, with_rows
+from uer.nn.attention import Attention, Plan
+from uer.nn.attention_kernels import Rows, Sight, VariableLength
+from uer.nn.basics import ACTIVATIONS, Layer, Linear, Norm, rounded_rows, with_rows
 from uer.nn.cache import Cache
+from uer.nn.dropout import dropout
 from uer.nn.options import TransformerOptions
 
 

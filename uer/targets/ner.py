@@ -9,7 +9,8 @@ from uer.data.batch import Batch
 from uer.data.example import Example
 from uer.data.loader import DataLoader
 from uer.data.schema import Schema
-from uer.nn.basics import Linear, dropout
+from uer.nn.basics import Linear
+from uer.nn.dropout import dropout
 from uer.nn.encoder import Encoder
 from uer.nn.losses import cross_entropy
 from uer.training.metrics import entity_scores

@@ -4,9 +4,7 @@ import contextlib
 import ctypes
 import functools
 import importlib.util
-import os
 import platform
-import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -15,7 +13,6 @@ import torch
 import torch.utils.checkpoint
 
 from uer.config import option
-from uer.errors import UerError
 from uer.nn.basics import Layer
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -53,14 +50,18 @@ class ComputeOptions(PrecisionOptions):
     )
 
     def compiles(self, device_type: str, flops: float, minutes: float) -> bool:
-        has_compiler = shutil.which(os.environ.get("CXX", "g++")) is not None and (
-            device_type == "cpu" or importlib.util.find_spec("triton") is not None
-        )
-        if self.compile == "on" and not has_compiler:
-            raise UerError("--compile on needs g++, and Triton on a GPU. Use --compile auto.")
         is_long = flops >= FLOPS_WORTH_COMPILING or minutes >= MINUTES_WORTH_COMPILING
-        pays = has_compiler and is_long and device_type == "cuda"
+        pays = is_long and device_type == "cuda"
         return self.compile == "on" or (self.compile == "auto" and pays)
+
+
+def compiler_fault(device: torch.device) -> str | None:
+    """Why compiling fails here, if it does. Only a trial shows a missing header or library."""
+    try:
+        torch.compile(lambda x: x + 1)(torch.zeros(2, device=device))
+    except RuntimeError as error:
+        return str(error).strip().splitlines()[0]
+    return None
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:

@@ -10,7 +10,7 @@ import torch
 from uer.data import storage
 from uer.errors import UerError
 from uer.training import plan
-from uer.training.compute import accelerate, keeping_freed_memory
+from uer.training.compute import accelerate, compiler_fault, keeping_freed_memory
 from uer.training.loop import Loop
 from uer.training.network import Network
 from uer.training.output import differences
@@ -43,6 +43,8 @@ def train(run: Run, world: World, stop: threading.Event, notes: Sequence[str] = 
             _restore_weights(network, saved)
         network.to(world.device).train()
         choices = _choose(run, network, world, saved)
+        if choices["compile"] == "on" and (fault := compiler_fault(world.device)):
+            choices["compile"], notes = "off", [*notes, f"running without compiling: {fault}"]
         precision, compiled = choices["precision"], choices["compile"] == "on"
         accelerate(network, compiled, run.options.compute.activation_checkpointing)
 

@@ -14,6 +14,7 @@ from uer.data.ranges import derive_seed
 from uer.errors import UerError
 from uer.nn.cache import Cache
 from uer.nn.encoder import Encoder
+from uer.nn.products import reusing_weights
 from uer.training.generative import GenerativeLoss
 
 
@@ -43,6 +44,7 @@ class GenerationOptions:
             raise UerError("Choose sampling or --beam_size, not both.")
 
 
+@reusing_weights()
 def write(
     encoder: Encoder,
     loss: GenerativeLoss,
@@ -64,14 +66,15 @@ def write(
     owners = np.arange(len(prompts))
     for step in range(rooms.max()):
         logits = loss.head(states).float()
-        if options.temperature:
-            draws = torch.tensor([rngs[owner].random() for owner in owners], device=logits.device)
-            tokens = _sample(logits, draws, options)[:, None]
-            scores = torch.zeros_like(tokens)
-        else:
+        if options.beam_size > 1:
             # One more than the beam, in case one of them ends the text.
-            width = min(options.beam_size + (options.beam_size > 1), logits.shape[1])
-            scores, tokens = (logits.log_softmax(-1) if width > 1 else logits).topk(width)
+            scores, tokens = logits.log_softmax(-1).topk(
+                min(options.beam_size + 1, logits.shape[1])
+            )
+        else:
+            draws = [rngs[owner].random() for owner in owners] if options.temperature else None
+            tokens = (_sample(logits, draws, options) if draws else _likeliest(logits))[:, None]
+            scores = torch.zeros_like(tokens)
         choices, parents, chosen = list(zip(scores.tolist(), tokens.tolist(), strict=True)), [], []
         for owner, first, count in zip(
             *np.unique(owners, return_index=True, return_counts=True), strict=True
@@ -91,7 +94,12 @@ def write(
     return [search.best for search in searches]
 
 
-def _sample(logits: Tensor, draws: Tensor, options: GenerationOptions) -> Tensor:
+def _likeliest(logits: Tensor) -> Tensor:
+    # NumPy's argmax is vectorised, and torch's is not.
+    return torch.from_numpy(logits.numpy().argmax(1)) if logits.is_cpu else logits.argmax(1)
+
+
+def _sample(logits: Tensor, draws: list[float], options: GenerationOptions) -> Tensor:
     order = None
     if options.top_k or options.top_p:
         logits, order = logits.topk(min(options.top_k or logits.shape[1], logits.shape[1]))
@@ -99,7 +107,7 @@ def _sample(logits: Tensor, draws: Tensor, options: GenerationOptions) -> Tensor
     if options.top_p:
         odds = odds * (odds.cumsum(-1) - odds < options.top_p)
     running = odds.cumsum(-1)
-    picks = torch.searchsorted(running, draws[:, None].to(running.dtype) * running[:, -1:])
+    picks = torch.searchsorted(running, running.new_tensor(draws)[:, None] * running[:, -1:])
     return (picks if order is None else order.gather(1, picks))[:, 0]
 
 

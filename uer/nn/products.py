@@ -1,0 +1,93 @@
+"""Matrix products with weights, each by the kernel that is fastest for its shape.
+
+On a CPU in bf16, a tall matrix goes a fifth faster as an image through a 1 x 1 convolution, which
+lays the weights out once for all rows and adds the bias on the way.
+"""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+# With fewer rows, laying the weights out costs more than it saves.
+TALL, TALL_BACKWARD = 256, 1024
+HAS_BFLOAT16_KERNELS = (
+    torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+)
+_laid_out = contextvars.ContextVar[dict[Tensor, Tensor] | None]("laid_out", default=None)
+
+
+def compute_dtype(like: Tensor) -> torch.dtype:
+    """The precision of matrix products on this tensor's device, here and now."""
+    device = like.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else like.dtype
+
+
+def _is_tall(x: Tensor, rows: int) -> bool:
+    if not (x.is_cpu and HAS_BFLOAT16_KERNELS) or torch.compiler.is_compiling():
+        return False
+    return x.dim() == 2 and len(x) >= rows and compute_dtype(x) == torch.bfloat16
+
+
+def _convolve(convolution: Any, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    image = x.contiguous().view(1, len(x), 1, -1).permute(0, 3, 1, 2)
+    filters = weight.view(len(weight), 1, 1, -1).permute(0, 3, 1, 2)
+    return convolution(image, filters, bias).permute(0, 2, 3, 1).reshape(len(x), -1)
+
+
+def project(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`x @ weight.T + bias`"""
+    return _convolve(F.conv2d, x, weight, bias) if _is_tall(x, TALL) else F.linear(x, weight, bias)
+
+
+def project_back(grad: Tensor, weight: Tensor) -> Tensor:
+    """`grad @ weight`"""
+    is_tall = _is_tall(grad, TALL_BACKWARD)
+    return _convolve(F.conv_transpose2d, grad, weight) if is_tall else grad @ weight
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`F.linear`, under autocast or not."""
+    if _is_tall(x, 1) and (laid_out := _laid_out.get()) is not None:
+        if weight not in laid_out:
+            laid_out[weight] = torch.ops.mkldnn._reorder_linear_weight(weight.bfloat16(), len(x))
+        return torch.ops.mkldnn._linear_pointwise(
+            x.bfloat16(), laid_out[weight], bias, "none", [], ""
+        )
+    if _is_tall(x, TALL):
+        return _Linear.apply(x.bfloat16(), weight, bias)
+    return F.linear(x, weight, bias)
+
+
+@contextlib.contextmanager
+def reusing_weights() -> Iterator[None]:
+    """For many products without gradients: `linear` lays each matrix out only once."""
+    token = _laid_out.set({})
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        _laid_out.reset(token)
+
+
+class _Linear(torch.autograd.Function):
+    """A convolution's own gradient for its weights is the slower one."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        weight = weight.to(x.dtype)
+        ctx.save_for_backward(x, weight)
+        return project(x, weight, bias if bias is None else bias.to(x.dtype))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), needs = ctx.saved_tensors, ctx.needs_input_grad
+        return (
+            project_back(grad, weight) if needs[0] else None,
+            grad.T @ x if needs[1] else None,
+            grad.sum(0) if needs[2] else None,
+        )
