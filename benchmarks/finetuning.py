@@ -17,6 +17,11 @@ from uer.training.compute import keeping_freed_memory
 
 BERT, FOLDER = "google-bert/bert-base-uncased", Path("out/finetuning")
 NER = {"epochs": 2, "batch_size": 16, "learning_rate": 5e-5}
+SEEDS = (1, 2, 3)
+
+
+def summarise(name: str, scores: list[float]) -> None:
+    print(f"{name}: F1 {statistics.mean(scores):.3f} ± {statistics.stdev(scores):.3f}", scores)
 
 
 def finetune(name: str, task: str, **typed: object) -> dict:
@@ -41,17 +46,22 @@ def sst2() -> None:
 
 
 def ner() -> None:
-    print("ner", finetune("ner", "en_ner", pretrained_model_path=BERT, target="ner", **NER))
+    typed = {"pretrained_model_path": BERT, "target": "ner", **NER}
+    summarise("ner", [finetune(f"ner{seed}", "en_ner", seed=seed, **typed)["f1"] for seed in SEEDS])
 
 
 def ner_in_transformers() -> None:
+    summarise("ner in transformers", [best_f1_in_transformers(seed) for seed in SEEDS])
+
+
+def best_f1_in_transformers(seed: int) -> float:
     def read(part: str) -> list[list[list[str]]]:
         lines = Path(common.data(f"corpora/en_ner.{part}.tsv")).read_text().splitlines()[1:]
         return [[cell.split() for cell in line.split("\t")] for line in lines]
 
     train, dev = read("train"), sorted(read("dev"), key=lambda row: len(row[0]))
     names = sorted({tag for _, tags in train for tag in tags})
-    transformers.set_seed(7)
+    transformers.set_seed(seed)
     tokenizer = transformers.AutoTokenizer.from_pretrained(BERT)
     model = transformers.AutoModelForTokenClassification.from_pretrained(
         BERT, num_labels=len(names)
@@ -102,7 +112,8 @@ def ner_in_transformers() -> None:
                     true.append([names[tag] for tag in labels[labels >= 0]])
                     guessed.append([names[tag] for tag in guesses[labels >= 0]])
         scores.append(float(seqeval.metrics.f1_score(true, guessed)))
-    print("ner in transformers, F1 by epoch", scores)
+    print(f"seed {seed}, F1 by epoch", scores, flush=True)
+    return max(scores)
 
 
 def worth() -> None:
@@ -124,13 +135,8 @@ def worth() -> None:
     ).file.name
     for name, path in (("pre-trained", source), ("random weights", fresh)):
         typed = {"pretrained_model_path": path, "target": "ner", "learning_rate": 1e-3, "epochs": 5}
-        scores = [
-            finetune(f"{name}{seed}", "en_ner", seed=seed, **typed)["f1"] for seed in (1, 2, 3)
-        ]
-        print(
-            f"{name}: entity F1 {statistics.mean(scores):.3f} ± {statistics.stdev(scores):.3f}",
-            scores,
-        )
+        runs = (finetune(f"{name}{seed}", "en_ner", seed=seed, **typed) for seed in SEEDS)
+        summarise(name, [metrics["f1"] for metrics in runs])
 
 
 if __name__ == "__main__":

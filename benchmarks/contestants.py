@@ -1,0 +1,83 @@
+"""UER's side of each race, through the Python API with default flags, and the matmul ceiling."""
+
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import torch
+from race import Laps
+
+import uer
+from uer.data.batch import Batch
+from uer.nn.products import project
+from uer.training.compute import PrecisionOptions, keeping_freed_memory
+from uer.training.loop import Loop
+from uer.training.network import Network
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+DTYPE = torch.float32 if PrecisionOptions().resolve(DEVICE.type) == "fp32" else torch.bfloat16
+
+
+@dataclass
+class Job:
+    """What UER trains on, for the peers to do the same."""
+
+    batches: list[Batch]
+    settings: dict
+    vocab_size: int
+    flops_per_token: float
+
+
+def weights(module: torch.nn.Module) -> int:
+    """Those in matrix products, a tied output layer included."""
+    parts = (part for part in module.modules() if not isinstance(part, torch.nn.Embedding))
+    return sum(p.numel() for part in parts for p in part.parameters(False) if p.dim() > 1)
+
+
+def flops_per_token(network: Network, batch: Batch) -> float:
+    """6 for each weight used: every layer's for each token, and a head's for each label."""
+    used = weights(network.encoder) * len(batch.tokens)
+    used += sum(weights(loss) * batch.counts[term] for term, loss in network.loss.items())
+    return 6 * used / batch.token_count
+
+
+def flops_per_text(model: uer.Model, texts: list[str], written: int) -> float:
+    tokens = sum(len(model.tokenizer.encode(text)) + 2 for text in texts) / len(texts)
+    return 2 * (weights(model.encoder) * (tokens + written) + weights(model.network.loss) * written)
+
+
+def train(verb: str, flags: dict, job_path: Path, laps: Laps) -> None:
+    """The whole loop is timed: building batches, clipping and reports too."""
+    update = Loop._update
+
+    def timed(loop: Loop, batches: list[Batch], agreed) -> None:
+        if not laps.done:
+            all_batches = [loop._batches(step, 0.0)[0] for step in range(laps.pace.laps)]
+            flops = sum(flops_per_token(loop.network, b) for b in all_batches) / len(all_batches)
+            job = Job(all_batches, loop.settings, len(loop.run.schema.tokenizer), flops)
+            job_path.write_bytes(pickle.dumps(job))
+        update(loop, batches, agreed)
+        laps(agreed.tokens)
+
+    with mock.patch.object(Loop, "_update", timed):
+        getattr(uer, verb)(**flags)
+
+
+def infer(verb: str, model_path: Path, texts: list[str], flags: dict, laps: Laps) -> None:
+    method = getattr(uer.load(model_path), verb)
+    while True:
+        method(texts, **flags)
+        laps(len(texts))
+
+
+def ceiling(laps: Laps) -> None:
+    """FLOP/s of a large product, by the fastest kernel known for it."""
+    rows, inner, outer = (16384, 4096, 4096) if DEVICE.type == "cuda" else (4096, 768, 3072)
+    x, weight = (torch.randn(size, inner, device=DEVICE).to(DTYPE) for size in (rows, outer))
+    repeats = -(-10 // laps.pace.timed)
+    with keeping_freed_memory():
+        while True:
+            for _ in range(repeats if laps.done >= laps.pace.warm_up - 1 else 0):
+                project(x, weight, None)
+            laps(2 * rows * inner * outer * repeats)
