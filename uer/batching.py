@@ -1,17 +1,24 @@
 """Feeds texts to a trained model in batches of like length, and keeps their order."""
 
+import contextlib
 import itertools
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
+import torch
+
 from uer.data.example import Example
 from uer.errors import UerError
+from uer.nn.products import reusing_weights
 from uer.text.base import Tokenizer
 
 T = TypeVar("T")
 Inferring = Callable[[], AbstractContextManager[Any]]
 BATCHES_SORTED_TOGETHER = 16
+# More tokens at once only push each other out of a CPU's cache.
+MOST_CPU_TOKENS = 4096
 
 
 def prompts_of(tokenizer: Tokenizer, texts: Iterable[str], limit: int | None) -> Iterator[Example]:
@@ -33,15 +40,24 @@ def in_batches(
     batch_size: int,
     compute: Callable[[list[Example], list[int]], Iterable[T]],
     inferring: Inferring,
+    device: torch.device | None = None,
 ) -> Iterator[T]:
-    """`compute` gets a batch's examples and their numbers, and gives one result for each."""
+    """`compute` gets a batch's examples and their numbers, and gives one result for each.
+
+    Given its `device`, a batch may be made smaller to suit it.
+    """
+    most_tokens = MOST_CPU_TOKENS if device and device.type == "cpu" else sys.maxsize
     numbered = enumerate(examples)
     while window := dict(itertools.islice(numbered, batch_size * BATCHES_SORTED_TOGETHER)):
-        by_length = sorted(window, key=lambda number: len(window[number].tokens))
+        batches: list[list[int]] = []
+        for number in sorted(window, key=lambda number: len(window[number].tokens)):
+            fitting = min(batch_size, most_tokens // len(window[number].tokens))
+            if not batches or len(batches[-1]) >= fitting:
+                batches.append([])
+            batches[-1].append(number)
         results: dict[int, T] = {}
-        with inferring():
-            for start in range(0, len(window), batch_size):
-                numbers = by_length[start : start + batch_size]
+        with inferring(), reusing_weights() if len(batches) > 1 else contextlib.nullcontext():
+            for numbers in batches:
                 results.update(
                     zip(numbers, compute([window[n] for n in numbers], numbers), strict=True)
                 )

@@ -54,4 +54,4 @@ def fill_masks(
         return [list(itertools.islice(masks, len(e.terms["mask"].labels))) for e in examples]
 
     prompts = prompts_of(tokenizer, texts, encoder.style.position_limit)
-    return in_batches(prompts, options.batch_size, compute, inferring)
+    return in_batches(prompts, options.batch_size, compute, inferring, encoder.device)

@@ -127,7 +127,11 @@ class Model:
 
     @contextlib.contextmanager
     def inferring(self) -> Iterator[None]:
-        with torch.no_grad(), autocast(self.device, self.precision), keeping_freed_memory():
+        with (
+            torch.no_grad(),
+            autocast(self.device, self.precision),
+            keeping_freed_memory(hand_back=False),
+        ):
             yield
 
     def part(self, kind: type | tuple[type, ...], purpose: str) -> Any:

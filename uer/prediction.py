@@ -116,7 +116,7 @@ def predict_rows(
                 row |= {f"prob_{name}": p for name, p in zip(names, odds, strict=True)}
         return rows
 
-    return in_batches(examples, options.batch_size, compute, inferring)
+    return in_batches(examples, options.batch_size, compute, inferring, encoder.device)
 
 
 def predict_tags(
@@ -145,7 +145,9 @@ def predict_tags(
                 at = np.flatnonzero(starts[span.start : span.stop]) + 1
                 example = Example.framed(tokenizer, ids[span.start : span.stop])
                 windows.append(example.predict("ner", at, at))
-        odds = np.concatenate(list(in_batches(windows, options.batch_size, compute, inferring)))
+        odds = np.concatenate(
+            list(in_batches(windows, options.batch_size, compute, inferring, encoder.device))
+        )
         for words in np.split(odds, np.cumsum([len(sentence) for sentence in sentences])[:-1]):
             row: dict[str, Any] = {"label": [names[index] for index in words.argmax(1)]}
             yield row | ({"prob": words.max(1).tolist()} if options.output_prob else {})
@@ -166,4 +168,4 @@ def embed(
             (torch.nn.functional.normalize(vectors) if options.normalize else vectors).cpu().numpy()
         )
 
-    return in_batches(examples, options.batch_size, compute, inferring)
+    return in_batches(examples, options.batch_size, compute, inferring, encoder.device)

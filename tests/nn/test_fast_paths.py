@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import uer
 from tests.support import random_examples, shaken
 from uer.data.batch import Layout
-from uer.nn import attention_kernels, folding, products, vocabulary_loss
+from uer.nn import attention_kernels, folding, maxima, products, vocabulary_loss
 from uer.nn.attention import Attention, Plan
 from uer.nn.attention_kernels import Rows, Sight, VariableLength
 from uer.nn.basics import with_rows
@@ -159,7 +159,8 @@ def test_the_vocabulary_loss_in_half_precision_follows_double(device, dtype, row
 @given(st.lists(st.lists(st.floats(width=16, allow_nan=False), min_size=3, max_size=3), min_size=1))
 def test_row_maxima(rows):
     x = torch.tensor(rows).bfloat16()
-    assert torch.equal(vocabulary_loss.row_maxima(x), x.amax(1))
+    assert torch.equal(maxima.row_maxima(x), x.amax(1))
+    assert torch.equal(x[range(len(x)), maxima.row_argmax(x)], x.amax(1))
 
 
 @pytest.mark.parametrize("has_bias", [False, True])
@@ -179,6 +180,15 @@ def test_linear_by_convolution_and_with_reused_weights(rows, outputs, has_bias):
     grads = (torch.autograd.grad(out, leaves, upstream) for out in (fast, plain))
     for pair in (*((out, plain) for out in (fast, *reused)), *zip(*grads, strict=True)):
         assert relative_error(*pair) < 0.01
+
+
+@pytest.mark.parametrize("activation", products.ACTIVATIONS)
+def test_activations_fused_into_the_product(activation):
+    x, plain = torch.linspace(-5, 5, 64).bfloat16().view(8, 8), products.ACTIVATIONS[activation][0]
+    with products.reusing_weights():
+        fused = products.linear(x, torch.eye(8, dtype=x.dtype), None, activation)
+    # Tight enough to tell the two forms of GELU apart.
+    torch.testing.assert_close(fused.float(), plain(x.float()), rtol=0.005, atol=1e-5)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])

@@ -108,6 +108,13 @@ class Grid:
         return flat.unflatten(0, self.to_flat.shape)
 
 
+def _softmax(scores: Tensor) -> Tensor:
+    # The CPU's bf16 kernel takes what is left of a row after 32 numbers one by one.
+    if scores.is_cpu and not torch.compiler.is_compiling() and scores.shape[-1] < 64:
+        return scores.softmax(-1, torch.promote_types(scores.dtype, torch.float32)).to(scores.dtype)
+    return scores.softmax(-1)
+
+
 def _attend(
     q: Tensor,
     k: Tensor,
@@ -117,7 +124,7 @@ def _attend(
     table: Tensor | None,
     rows: Tensor | None,
 ) -> Tensor:
-    if table is None and (not q.is_cpu or (not rate and not 1 < q.shape[2] <= LONGEST_UNFUSED)):
+    if table is None and (not q.is_cpu or (not rate and q.shape[2] > LONGEST_UNFUSED)):
         return F.scaled_dot_product_attention(q, k, v, bias, rate)
     scale, shape = q.shape[-1] ** -0.5, (*q.shape[:3], k.shape[2])
     if table is not None and rows is not None:
@@ -126,7 +133,7 @@ def _attend(
         bias = torch.add(bias, (q @ table.T).gather(-1, rows), alpha=scale)
     bias = bias.expand(*shape[:2], -1, -1).flatten(0, 1)
     scores = torch.baddbmm(bias, q.flatten(0, 1), k.flatten(0, 1).mT, alpha=scale)
-    weights, factor = thin(scores.softmax(-1).view(shape), rate)
+    weights, factor = thin(_softmax(scores).view(shape), rate)
     mixed = weights @ v
     if table is not None and rows is not None:
         by_distance = weights.new_zeros(*shape[:-1], len(table)).scatter_add(-1, rows, weights)
@@ -205,12 +212,10 @@ class Cached:
     ) -> None:
         self.keys, self.grid, self.cache, self.name = keys, grid, cache, name
         self.calls = 0
-        self.capacity = cache.capacity if keys is None or sight.causal else keys.filled.shape[1]
         if keys is not None:
-            cache.record(name, torch.ones_like(keys.rows, dtype=torch.bool), keys, self.capacity)
-        self.width = int(cache[name].sum(1).max())
-        filled = cache[name][:, : self.width]
-        positions = torch.arange(self.width, device=filled.device)
+            cache.record(name, torch.ones_like(keys.rows, dtype=torch.bool), keys)
+        filled = cache[name]
+        positions = torch.arange(filled.shape[1], device=filled.device)
         visible = sight.visible(queries, keys, positions, filled[:, None, :])
         self.bias = _bias(visible, grid.flat_is_real.dtype)
         self.table_rows = sight.table_rows(queries, positions)
@@ -227,5 +232,5 @@ class Cached:
     def _all(self, part: str, new: Tensor) -> Tensor:
         name = f"{self.name}.{self.calls}.{part}"
         if self.keys is not None:
-            self.cache.record(name, new, self.keys, self.capacity)
-        return self.cache[name][:, : self.width].transpose(1, 2)
+            self.cache.record(name, new, self.keys, axis=2)
+        return self.cache[name]

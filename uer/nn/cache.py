@@ -1,25 +1,27 @@
 """What a network remembers between steps of generation."""
 
+import torch
 from torch import Tensor
 
 from uer.data.batch import Layout
+
+# Whole tensors multiply faster than slices of larger ones, so they grow by this much at a time.
+GROWTH = 16
 
 
 class Cache(dict[str, Tensor]):
     """Named tensors with one row for each sequence being written."""
 
-    def __init__(self, capacity: int) -> None:
-        super().__init__()
-        self.capacity = capacity
-
     def select(self, rows: Tensor) -> None:
         """Keeps, repeats or reorders sequences."""
         self.update({name: tensor.index_select(0, rows) for name, tensor in self.items()})
 
-    def record(self, name: str, flat: Tensor, layout: Layout, capacity: int = 0) -> Tensor:
-        """Stores these tokens' values at their positions; returns [sequences, capacity, ...]."""
-        if name not in self:
-            shape = (len(layout.sources), capacity or self.capacity, *flat.shape[1:])
-            self[name] = flat.new_zeros(shape)
-        self[name][layout.rows, layout.positions] = flat[: len(layout.rows)]
-        return self[name]
+    def record(self, name: str, flat: Tensor, layout: Layout, axis: int = 1) -> Tensor:
+        """Stores these tokens' values; returns all so far, with positions along `axis`."""
+        shape = [len(layout.sources), *flat.shape[1:]]
+        stored = self.get(name, flat.new_zeros(*shape[:axis], 0, *shape[axis:]))
+        if (missing := int(layout.positions.max()) + 1 - stored.shape[axis]) > 0:
+            room = flat.new_zeros(*shape[:axis], missing + -missing % GROWTH, *shape[axis:])
+            stored = self[name] = torch.cat([stored, room], axis)
+        stored.movedim(axis, 1)[layout.rows, layout.positions] = flat[: len(layout.rows)]
+        return stored

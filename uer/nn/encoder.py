@@ -87,7 +87,7 @@ class Encoder(nn.Module):
         layout = batch.layout
         history = cache.record("tokens", batch.tokens, layout)
         lengths = layout.positions[layout.offsets[1:] - 1] + 1
-        tokens = history[torch.arange(cache.capacity, device=lengths.device) < lengths[:, None]]
+        tokens = history[torch.arange(history.shape[1], device=lengths.device) < lengths[:, None]]
         whole = Layout.of(np.array(lengths.tolist())).to(tokens.device)
         states = self(Batch(tokens, torch.zeros_like(tokens), whole))
         return states[whole.offsets[layout.rows] + layout.positions]

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from uer.nn.basics import ACTIVATIONS, INIT_STD, Linear, Norm, rounded_rows, with_rows
+from uer.nn.basics import INIT_STD, Linear, Norm, rounded_rows, with_rows
 from uer.nn.decoders import Decoder
 from uer.nn.dropout import dropout
 from uer.nn.encoder import Encoder
@@ -47,14 +47,14 @@ class MaskedTokenHead(VocabularyHead):
     def __init__(self, encoder: Encoder) -> None:
         style = encoder.style
         super().__init__(encoder, style.embedding_width)
-        self.activation = ACTIVATIONS[style.hidden_act]
+        self.activation = style.hidden_act
         self.dense = Linear(
             style.hidden_size, style.embedding_width, not style.remove_transformer_bias
         )
         self.norm = Norm(style.embedding_width, style)
 
     def transform(self, states: Tensor) -> Tensor:
-        return self.norm(self.activation(self.dense(states)))
+        return self.norm(self.dense(states, self.activation))
 
 
 class SequenceHead(nn.Module):

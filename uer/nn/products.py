@@ -6,13 +6,22 @@ lays the weights out once for all rows and adds the bias on the way.
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+# Each function, and oneDNN's name and form of it.
+ACTIVATIONS: dict[str | None, tuple[Callable[[Tensor], Tensor], str, str]] = {
+    None: (lambda x: x, "none", ""),
+    "gelu": (F.gelu, "gelu", "none"),
+    "gelu_fast": (functools.partial(F.gelu, approximate="tanh"), "gelu", "tanh"),
+    "relu": (F.relu, "relu", ""),
+    "silu": (F.silu, "swish", ""),
+}
 # With fewer rows, laying the weights out costs more than it saves.
 TALL, TALL_BACKWARD = 256, 1024
 HAS_BFLOAT16_KERNELS = (
@@ -50,23 +59,24 @@ def project_back(grad: Tensor, weight: Tensor) -> Tensor:
     return _convolve(F.conv_transpose2d, grad, weight) if is_tall else grad @ weight
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """`F.linear`, under autocast or not."""
-    if _is_tall(x, 1) and (laid_out := _laid_out.get()) is not None:
-        if weight not in laid_out:
-            laid_out[weight] = torch.ops.mkldnn._reorder_linear_weight(weight.bfloat16(), len(x))
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None = None) -> Tensor:
+    """`F.linear`, under autocast or not, and then the activation."""
+    function, fused, form = ACTIVATIONS[activation]
+    if _is_tall(x, 1) and not torch.is_grad_enabled() and (ready := _laid_out.get()) is not None:
+        if weight not in ready:
+            ready[weight] = torch.ops.mkldnn._reorder_linear_weight(weight.bfloat16(), len(x))
         return torch.ops.mkldnn._linear_pointwise(
-            x.bfloat16(), laid_out[weight], bias, "none", [], ""
+            x.bfloat16(), ready[weight], bias, fused, [], form
         )
     if _is_tall(x, TALL):
-        return _Linear.apply(x.bfloat16(), weight, bias)
-    return F.linear(x, weight, bias)
+        return function(_Linear.apply(x.bfloat16(), weight, bias))
+    return function(F.linear(x, weight, bias))
 
 
 @contextlib.contextmanager
 def reusing_weights() -> Iterator[None]:
     """For many products without gradients: `linear` lays each matrix out only once."""
-    token = _laid_out.set({})
+    token = _laid_out.set({} if _laid_out.get() is None else _laid_out.get())
     try:
         with torch.no_grad():
             yield

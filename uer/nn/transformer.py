@@ -9,7 +9,7 @@ from uer.data.batch import Batch, Layout, Selection
 from uer.data.loader import Visibility
 from uer.nn.attention import Attention, Plan
 from uer.nn.attention_kernels import Rows, Sight, VariableLength
-from uer.nn.basics import ACTIVATIONS, Layer, Linear, Norm, rounded_rows, with_rows
+from uer.nn.basics import Layer, Linear, Norm, rounded_rows, with_rows
 from uer.nn.cache import Cache
 from uer.nn.dropout import dropout
 from uer.nn.options import TransformerOptions
@@ -40,14 +40,14 @@ class FeedForward(nn.Module):
         super().__init__()
         width, bias = options.hidden_size, not options.remove_transformer_bias
         inner = options.feedforward_width
-        self.activation = ACTIVATIONS[options.hidden_act]
+        self.activation = options.hidden_act
         self.gate = Linear(width, inner, bias) if options.feed_forward == "gated" else None
         self.up, self.down = Linear(width, inner, bias), Linear(inner, width, bias)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.gate is None:
-            return self.down(self.activation(self.up(x)))
-        return self.down(self.activation(self.gate(x)) * self.up(x))
+            return self.down(self.up(x, self.activation))
+        return self.down(self.gate(x, self.activation) * self.up(x))
 
 
 class TransformerLayer(Layer):

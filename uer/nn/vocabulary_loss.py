@@ -12,6 +12,7 @@ from torch import Tensor
 
 from uer.nn.basics import rounded_rows, with_rows
 from uer.nn.losses import Term
+from uer.nn.maxima import row_maxima
 from uer.nn.products import compute_dtype, project, project_back
 
 # Logits held at once: enough rows for the products to run at full speed.
@@ -121,14 +122,3 @@ def _exponentiate(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return top, torch.zeros_like(top), logits.exp_().sum(1)
     torch.softmax(logits, 1, out=logits)
     return top, top - row_maxima(logits).float().log(), torch.ones_like(top)
-
-
-def row_maxima(x: Tensor) -> Tensor:
-    """`x.amax(1)`, which a CPU finds eight times as fast among integers as among bfloat16."""
-    if not x.is_cpu or x.dtype != torch.bfloat16:
-        return x.amax(1)
-    bits = x.view(torch.int16)
-    top = bits.amax(1)
-    if (top < 0).any():  # Negative numbers are in reverse order.
-        top = torch.where(top < 0, bits.amin(1), top)
-    return top.view(x.dtype)

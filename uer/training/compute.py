@@ -93,8 +93,11 @@ def _while_training(
 
 
 @contextlib.contextmanager
-def keeping_freed_memory() -> Iterator[None]:
-    """glibc would hand each step's large tensors back to the kernel, and fault them in again."""
+def keeping_freed_memory(hand_back: bool = True) -> Iterator[None]:
+    """glibc would hand each step's large tensors back to the kernel, and fault them in again.
+
+    Without `hand_back`, up to 256 MB stay at the end, for the next call.
+    """
     if platform.libc_ver()[0] != "glibc":
         yield
         return
@@ -105,5 +108,6 @@ def keeping_freed_memory() -> Iterator[None]:
         yield
     finally:
         libc.mallopt(M_MMAP_MAX, 65536)
-        libc.mallopt(M_TRIM_THRESHOLD, 2**26)
-        libc.malloc_trim(0)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**28)
+        if hand_back:
+            libc.malloc_trim(0)

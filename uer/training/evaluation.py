@@ -4,10 +4,10 @@ import collections
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-import torch
 
 from uer.data.batch import collate
 from uer.data.stream import LoadedExamples, build_examples
+from uer.nn.products import reusing_weights
 from uer.training.compute import autocast
 from uer.training.network import Network
 from uer.training.tally import Tally
@@ -16,7 +16,7 @@ from uer.training.world import World
 HELD_OUT_KEY = 0
 
 
-@torch.no_grad()
+@reusing_weights()
 def evaluate(
     network: Network, examples: LoadedExamples, batch_size: int, precision: str, world: World
 ) -> dict[str, float]:

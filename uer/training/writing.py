@@ -14,6 +14,7 @@ from uer.data.ranges import derive_seed
 from uer.errors import UerError
 from uer.nn.cache import Cache
 from uer.nn.encoder import Encoder
+from uer.nn.maxima import row_argmax
 from uer.nn.products import reusing_weights
 from uer.training.generative import GenerativeLoss
 
@@ -58,22 +59,24 @@ def write(
     rooms = np.minimum(
         options.max_new_tokens, (encoder.style.position_limit or np.inf) - starts + 1
     ).astype(int)
-    cache = Cache(int((starts + rooms).max()))
+    cache = Cache()
     states = loss.first_states(encoder, prompts, cache)
     rngs = [np.random.default_rng(derive_seed(options.seed, number)) for number in numbers]
     searches = [Search(end, int(room), options) for room in rooms]
     # Each row of the cache is one live hypothesis, and a prompt's rows are adjacent.
     owners = np.arange(len(prompts))
     for step in range(rooms.max()):
-        logits = loss.head(states).float()
+        logits = loss.head(states)
         if options.beam_size > 1:
             # One more than the beam, in case one of them ends the text.
-            scores, tokens = logits.log_softmax(-1).topk(
-                min(options.beam_size + 1, logits.shape[1])
+            scores, tokens = (
+                logits.float().log_softmax(-1).topk(min(options.beam_size + 1, logits.shape[1]))
             )
         else:
             draws = [rngs[owner].random() for owner in owners] if options.temperature else None
-            tokens = (_sample(logits, draws, options) if draws else _likeliest(logits))[:, None]
+            tokens = (_sample(logits.float(), draws, options) if draws else row_argmax(logits))[
+                :, None
+            ]
             scores = torch.zeros_like(tokens)
         choices, parents, chosen = list(zip(scores.tolist(), tokens.tolist(), strict=True)), [], []
         for owner, first, count in zip(
@@ -92,11 +95,6 @@ def write(
         batch = Batch(new, torch.zeros_like(new), layout).to(logits.device)
         states = loss.next_states(encoder, batch, cache)
     return [search.best for search in searches]
-
-
-def _likeliest(logits: Tensor) -> Tensor:
-    # NumPy's argmax is vectorised, and torch's is not.
-    return torch.from_numpy(logits.numpy().argmax(1)) if logits.is_cpu else logits.argmax(1)
 
 
 def _sample(logits: Tensor, draws: list[float], options: GenerationOptions) -> Tensor:
