@@ -146,7 +146,7 @@ def test_a_bad_record_is_named_or_counted(name, content, target, message):
         ("a.tsv", "label\ttext\ttext\n", "two columns"),
         ("a.csv", 'yes,"a\nno,b\n', "cannot be read"),
         ("a.csv", "yes,a\nno,b\nyes,a, b\n", "line 3: .*quot"),
-        ("a.gz", gzip.compress(TSV.encode())[:-9], "cannot be read"),
+        ("a.gz", gzip.compress(TSV.encode(), mtime=0)[:-9], "cannot be read"),
         ("a.zip", b"not a zip", "cannot be read"),
         ("a.parquet", b"not parquet", "cannot be read"),
     ],
