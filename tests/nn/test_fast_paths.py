@@ -17,7 +17,7 @@ from uer.nn import attention_kernels, folding, maxima, products, vocabulary_loss
 from uer.nn.attention import Attention, Plan
 from uer.nn.attention_kernels import Rows, Sight, VariableLength
 from uer.nn.basics import with_rows
-from uer.nn.dropout import dropout
+from uer.nn.dropout import dropout, thin
 from uer.training.compute import accelerate
 
 LENGTHS = st.lists(st.integers(1, 20), min_size=1, max_size=5)
@@ -112,7 +112,8 @@ def test_the_fused_vocabulary_loss(rows, has_bias, scale):
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(vocabulary_loss, "CPU_CHUNK", 7000)
-        patch.setattr(vocabulary_loss, "CPU_BLOCK", 64)
+        patch.setattr(vocabulary_loss, "BLOCK_STEP", 64)
+        patch.setattr(vocabulary_loss, "BLOCK_LOGITS", 1000)
         fast = vocabulary_loss.vocabulary_cross_entropy(x * scale, weight, bias, labels)
     plain = uer.cross_entropy(F.linear(x * scale, weight, bias), labels)
     torch.testing.assert_close(fast[:2], plain[:2])
@@ -133,7 +134,7 @@ def relative_error(found, wanted):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-@pytest.mark.parametrize(("rows", "level"), [(5, 0), (300, -20), (1100, 0), (300, -70), (40, 70)])
+@pytest.mark.parametrize(("rows", "level"), [(5, 0), (600, -20), (1100, 0), (1100, -70), (40, 70)])
 def test_the_vocabulary_loss_in_half_precision_follows_double(device, dtype, rows, level):
     torch.manual_seed(0)
     weight, bias = torch.randn(4100, 32) / 4, torch.randn(4100) + level
@@ -164,7 +165,7 @@ def test_row_maxima(rows):
 
 
 @pytest.mark.parametrize("has_bias", [False, True])
-@pytest.mark.parametrize(("rows", "outputs"), [(3, 24), (300, 1), (1100, 24)])
+@pytest.mark.parametrize(("rows", "outputs"), [(3, 24), (600, 1), (1100, 24)])
 def test_linear_by_convolution_and_with_reused_weights(rows, outputs, has_bias):
     torch.manual_seed(0)
     shapes = [(40, rows), (outputs, 40), (outputs,)][: 2 + has_bias]
@@ -172,7 +173,7 @@ def test_linear_by_convolution_and_with_reused_weights(rows, outputs, has_bias):
     arguments = [leaves[0].T, *leaves[1:], None][:3]
     plain = F.linear(*arguments)
     with torch.autocast("cpu", torch.bfloat16):
-        fast = products.linear(*arguments)
+        fast = products.linear(*arguments).add_(0)
         with products.reusing_weights():
             reused = [products.linear(*arguments) for _ in range(2)]
         assert relative_error(products.linear(arguments[0], -leaves[1], None), plain) > 1
@@ -209,6 +210,16 @@ def test_dropout_is_unbiased_independent_and_seeded(dtype):
     assert torch.equal(torch.autograd.grad(first.sum(), x)[0], first)
     torch.manual_seed(0)
     assert torch.equal(dropout(x, 0.2, True), first)
+
+
+def test_dropout_of_probabilities_needs_no_stored_noise():
+    scores, upstream = (torch.randn(2, 9, 50) * 60).requires_grad_(), torch.randn(2, 9, 50)
+    results = []
+    for is_positive in (False, True):
+        torch.manual_seed(0)
+        thinned, scale = thin(scores.softmax(-1), 0.3, is_positive)
+        results.append((thinned, scale, torch.autograd.grad(thinned, scores, upstream)))
+    torch.testing.assert_close(*results, atol=0, rtol=0)
 
 
 @given(st.floats(1e-9, 0.99))
@@ -275,9 +286,12 @@ def test_recomputed_and_compiled_layers_with_dropout_and_changing_shapes(compile
         encoder = encoder_and_batch()[0].train()
         accelerate(encoder, compile and fast, recompute=fast and not compile)
         results.append([])
-        for number, lengths in enumerate([(30, 7, 19), (50, 41, 9, 33, 20), (66, 20, 18, 25)]):
+        # Batches whose sequences share rows, and batches whose sequences do not.
+        kinds = [(30, 27, 19), (60, 9, 8, 7, 20, 31), (50, 41, 39, 33), (66, 20, 18, 25, 3, 9, 14)]
+        for number, lengths in enumerate(kinds):
             torch.manual_seed(1)
-            with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
+            stance = torch.compiler.set_stance("fail_on_recompile" if number > 1 else "default")
+            with stance, torch._dynamo.error_on_graph_break(True):
                 states = encoder(encoder_and_batch(lengths)[1])
             results[-1].append(outputs_and_gradients(encoder, {"all": states}))
     torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)

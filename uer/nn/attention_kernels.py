@@ -81,7 +81,7 @@ class _Gather(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
         inverse, is_real = ctx.saved_tensors
-        return grad.contiguous().index_select(0, inverse) * is_real, None, None, None
+        return grad.contiguous().index_select(0, inverse).mul_(is_real), None, None, None
 
 
 class Grid:
@@ -133,12 +133,12 @@ def _attend(
         bias = torch.add(bias, (q @ table.T).gather(-1, rows), alpha=scale)
     bias = bias.expand(*shape[:2], -1, -1).flatten(0, 1)
     scores = torch.baddbmm(bias, q.flatten(0, 1), k.flatten(0, 1).mT, alpha=scale)
-    weights, factor = thin(_softmax(scores).view(shape), rate)
+    weights, factor = thin(_softmax(scores).view(shape), rate, is_positive=True)
     mixed = weights @ v
     if table is not None and rows is not None:
         by_distance = weights.new_zeros(*shape[:-1], len(table)).scatter_add(-1, rows, weights)
         mixed = mixed + by_distance @ table
-    return mixed if factor == 1 else mixed * factor
+    return mixed if factor == 1 else mixed.mul_(factor)
 
 
 class Padded:

@@ -1,6 +1,7 @@
 """Dropout. On a CPU, torch's own spends twenty times as long on drawing the mask."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -14,16 +15,33 @@ def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
     if not training or not rate:
         return x
     thinned, scale = thin(x, rate)
-    return thinned if scale == 1 else thinned * scale
+    return thinned if scale == 1 else thinned.mul_(scale)
 
 
-def thin(x: Tensor, rate: float) -> tuple[Tensor, float]:
+def thin(x: Tensor, rate: float, is_positive: bool = False) -> tuple[Tensor, float]:
     """Dropout, and a factor that is still to be applied, perhaps to something smaller."""
     if not rate or not x.is_cpu:
-        return F.dropout(x, rate), 1.0
+        return F.dropout(x, rate) if rate else x, 1.0
+    return (_ThinPositive.apply if is_positive else _thin)(x, rate), 1 / (1 - rate)
+
+
+def _thin(x: Tensor, rate: float) -> Tensor:
+    noise = (_opaque_noise if torch.compiler.is_compiling() else _noise)(x.detach())
     # ReLU's derivative is the one vectorised kernel that both compares and selects.
-    thinned = torch.ops.aten.threshold_backward(x, _noise(x.detach()), _quantile(rate))
-    return thinned.to(x.dtype), 1 / (1 - rate)
+    return torch.ops.aten.threshold_backward(x, noise, _quantile(rate)).to(x.dtype)
+
+
+class _ThinPositive(torch.autograd.Function):
+    """The result shows what was dropped, so the noise need not be kept."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, rate: float) -> Tensor:
+        ctx.save_for_backward(thinned := _thin(x, rate))
+        return thinned
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return torch.ops.aten.threshold_backward(grad, *ctx.saved_tensors, 0), None
 
 
 def _quantile(share: float) -> float:
@@ -34,7 +52,6 @@ def _quantile(share: float) -> float:
     return size if above_zero > 0 else -size
 
 
-@torch.library.custom_op("uer::noise", mutates_args=(), tags=(torch.Tag.nondeterministic_seeded,))
 def _noise(like: Tensor) -> Tensor:
     """Uniform bit patterns, as row x column + offset: a hash that needs few fresh numbers."""
     count = (like.numel() + 1) // 2
@@ -44,6 +61,12 @@ def _noise(like: Tensor) -> Tensor:
     return words.flatten().view(torch.bfloat16)[: like.numel()].view(like.shape)
 
 
-@_noise.register_fake
+# The compiler would draw other numbers, and need not let products wrap around.
+_opaque_noise = torch.library.custom_op(
+    "uer::noise", _noise, mutates_args=(), tags=(torch.Tag.nondeterministic_seeded,)
+)
+
+
+@_opaque_noise.register_fake
 def _(like: Tensor) -> Tensor:
     return like.new_empty(like.shape, dtype=torch.bfloat16)

@@ -16,10 +16,12 @@ def folded(queries: Layout, keys: Layout) -> tuple[Layout, Layout] | None:
     count, width = keys.filled.shape
     if not keys.rows.is_cpu or len(keys.rows) > WORTH_FOLDING * count * width:
         return None
-    homes = _first_fit(keys.lengths.numpy(), width)
+    # Few widths mean few kernels, and softmax takes 32 numbers at a time.
+    homes = _first_fit(keys.lengths.numpy(), width + -width % 32)
     new_keys = _rehoused(keys, homes)
     new_queries = new_keys if queries is keys else _rehoused(queries, homes)
-    pays = new_queries.filled.numel() < WORTH_FOLDING * queries.filled.numel()
+    pairs = new_queries.filled.numel() * new_keys.filled.shape[1]
+    pays = pairs < WORTH_FOLDING * queries.filled.numel() * width
     return (new_queries, new_keys) if pays else None
 
 

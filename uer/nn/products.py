@@ -23,7 +23,7 @@ ACTIVATIONS: dict[str | None, tuple[Callable[[Tensor], Tensor], str, str]] = {
     "silu": (F.silu, "swish", ""),
 }
 # With fewer rows, laying the weights out costs more than it saves.
-TALL, TALL_BACKWARD = 256, 1024
+TALL, TALL_BACKWARD = 512, 1024
 HAS_BFLOAT16_KERNELS = (
     torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 )
@@ -39,13 +39,15 @@ def compute_dtype(like: Tensor) -> torch.dtype:
 def _is_tall(x: Tensor, rows: int) -> bool:
     if not (x.is_cpu and HAS_BFLOAT16_KERNELS) or torch.compiler.is_compiling():
         return False
-    return x.dim() == 2 and len(x) >= rows and compute_dtype(x) == torch.bfloat16
+    return x.dim() == 2 and x.shape[0] >= rows and compute_dtype(x) == torch.bfloat16
 
 
 def _convolve(convolution: Any, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    image = x.contiguous().view(1, len(x), 1, -1).permute(0, 3, 1, 2)
-    filters = weight.view(len(weight), 1, 1, -1).permute(0, 3, 1, 2)
-    return convolution(image, filters, bias).permute(0, 2, 3, 1).reshape(len(x), -1)
+    (rows, width), (outer, inner) = x.shape, weight.shape
+    image = x.contiguous().as_strided((1, width, rows, 1), (rows * width, 1, width, width))
+    filters = weight.contiguous().as_strided((outer, inner, 1, 1), (inner, 1, inner, inner))
+    # Detached, or autograd would take it for a view and forbid changes in place.
+    return convolution(image, filters, bias).view(-1, rows).T.detach()
 
 
 def project(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -96,8 +98,6 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), needs = ctx.saved_tensors, ctx.needs_input_grad
-        return (
-            project_back(grad, weight) if needs[0] else None,
-            grad.T @ x if needs[1] else None,
-            grad.sum(0) if needs[2] else None,
-        )
+        bias_grad = grad.sum(0) if needs[2] else None  # First, while the cache still has it.
+        weight_grad = grad.T @ x if needs[1] else None
+        return project_back(grad, weight) if needs[0] else None, weight_grad, bias_grad

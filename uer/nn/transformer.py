@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from uer.data.batch import Batch, Layout, Selection
@@ -11,7 +12,7 @@ from uer.nn.attention import Attention, Plan
 from uer.nn.attention_kernels import Rows, Sight, VariableLength
 from uer.nn.basics import Layer, Linear, Norm, rounded_rows, with_rows
 from uer.nn.cache import Cache
-from uer.nn.dropout import dropout
+from uer.nn.dropout import thin
 from uer.nn.options import TransformerOptions
 
 
@@ -91,7 +92,8 @@ class TransformerLayer(Layer):
         return norm(x) if self.pre_norm else x
 
     def _leave(self, x: Tensor, change: Tensor, norm: nn.Module) -> Tensor:
-        x = x + dropout(change, self.rate, self.training)
+        change, scale = thin(change, self.rate if self.training else 0.0)
+        x = torch.add(x, change, alpha=scale)
         return x if self.pre_norm else norm(x)
 
 

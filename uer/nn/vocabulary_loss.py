@@ -16,8 +16,10 @@ from uer.nn.maxima import row_maxima
 from uer.nn.products import compute_dtype, project, project_back
 
 # Logits held at once: enough rows for the products to run at full speed.
-CPU_CHUNK, GPU_CHUNK = 2**27, 2**28
-CPU_BLOCK, ALIGNMENT = 2048, 64
+CPU_CHUNK, GPU_CHUNK = 2**26, 2**28
+# A block has about so many logits, in a multiple of so many tokens.
+BLOCK_LOGITS, BLOCK_STEP = 2**22, 2048
+ALIGNMENT = 64
 # Within this, a row's exponentials neither overflow nor vanish, so they need no shift.
 LARGEST_UNSHIFTED = 40
 
@@ -65,7 +67,8 @@ class _Chunk:
     ) -> None:
         count, size = len(x), len(weight) + -len(weight) % ALIGNMENT
         self.x, self.labels = with_rows(x, rounded_rows(count, x.device)), labels
-        self.width = CPU_BLOCK if x.is_cpu else size
+        steps = BLOCK_LOGITS // BLOCK_STEP // max(len(self.x), 1)
+        self.width = max(steps, 1) * BLOCK_STEP if x.is_cpu else size
         # Finite, so that a block with no rival in it gives no NaN.
         never = torch.finfo(x.dtype).min / 2
         offsets = x.new_full((size,), never)

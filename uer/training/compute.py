@@ -74,6 +74,8 @@ def accelerate(network: torch.nn.Module, compile: bool, recompute: bool) -> None
     if compile:
         # Or sizes that happen to be equal in the first batch are compiled as one and the same.
         importlib.import_module("torch.fx.experimental._config").use_duck_shape = False  # type: ignore[attr-defined]
+        # Rates and scales never change, though shapes do.
+        importlib.import_module("torch._dynamo").config.specialize_float = True
     for layer in network.modules():
         if isinstance(layer, Layer) and (compile or recompute):
             fast = layer.forward
