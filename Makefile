@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint test-cuda docs
+.PHONY: demo test lint test-cuda gpu docs
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -17,6 +17,9 @@ lint: .venv/installed-dev
 # Uses the Python that is active, since a GPU machine has its own build of torch.
 test-cuda:
 	$(PYTHON) -m pytest -q -m cuda
+
+gpu: test-cuda
+	$(PYTHON) benchmarks/speed.py gpu-bert-base gpu-gpt2-small
 
 docs: .venv/installed
 	$(BIN)/python docs/flags.py > docs/flags.md

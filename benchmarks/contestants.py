@@ -1,6 +1,7 @@
 """UER's side of each race, through the Python API with default flags, and the matmul ceiling."""
 
 import pickle
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
@@ -43,7 +44,7 @@ def flops_per_token(network: Network, batch: Batch) -> float:
 
 
 def flops_per_text(model: uer.Model, texts: list[str], written: int) -> float:
-    tokens = sum(len(model.tokenizer.encode(text)) + 2 for text in texts) / len(texts)
+    tokens = sum(min(len(model.tokenizer.encode(text)) + 2, 512) for text in texts) / len(texts)
     return 2 * (weights(model.encoder) * (tokens + written) + weights(model.network.loss) * written)
 
 
@@ -66,6 +67,7 @@ def train(verb: str, flags: dict, job_path: Path, laps: Laps) -> None:
 
 def infer(verb: str, model_path: Path, texts: list[str], flags: dict, laps: Laps) -> None:
     method = getattr(uer.load(model_path), verb)
+    warnings.filterwarnings("ignore", ".* texts were cut")
     while True:
         method(texts, **flags)
         laps(len(texts))

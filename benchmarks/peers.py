@@ -309,7 +309,7 @@ def infer(verb: str, mode: str, folder: Path, texts: list[str], flags: dict, lap
             encoded = tokenizer(
                 texts,
                 truncation=True,
-                max_length=flags.get("seq_length", 128),
+                max_length=flags.get("seq_length"),
                 return_attention_mask=False,
                 return_token_type_ids=False,
             )
