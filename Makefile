@@ -19,7 +19,7 @@ test-cuda:
 	$(PYTHON) -m pytest -q -m cuda
 
 gpu: test-cuda
-	$(PYTHON) benchmarks/speed.py gpu-bert-base gpu-gpt2-small
+	$(PYTHON) benchmarks/speed.py gpu-bert-base-tuned gpu-gpt2-small
 
 docs: .venv/installed
 	$(BIN)/python docs/flags.py > docs/flags.md

@@ -36,16 +36,28 @@ def weights(module: torch.nn.Module) -> int:
     return sum(p.numel() for part in parts for p in part.parameters(False) if p.dim() > 1)
 
 
+def encoder_weights(encoder: uer.Encoder, tokens: float, read: float) -> float:
+    """Summed over tokens. For those that no head reads, the last layer gives keys and values."""
+    spared = 0
+    if isinstance(encoder, uer.TransformerEncoder):
+        last = encoder.stack.layers[-1]
+        spared = weights(last) - weights(last.attention.key) - weights(last.attention.value)
+    return weights(encoder) * tokens - spared * (tokens - read)
+
+
 def flops_per_token(network: Network, batch: Batch) -> float:
-    """6 for each weight used: every layer's for each token, and a head's for each label."""
-    used = weights(network.encoder) * len(batch.tokens)
+    """6 for each weight used. Attention's own products do not count."""
+    used = encoder_weights(network.encoder, len(batch.tokens), len((batch.read or batch).tokens))
     used += sum(weights(loss) * batch.counts[term] for term, loss in network.loss.items())
     return 6 * used / batch.token_count
 
 
-def flops_per_text(model: uer.Model, texts: list[str], written: int) -> float:
-    tokens = sum(min(len(model.tokenizer.encode(text)) + 2, 512) for text in texts) / len(texts)
-    return 2 * (weights(model.encoder) * (tokens + written) + weights(model.network.loss) * written)
+def flops_per_text(verb: str, model: uer.Model, texts: list[str], flags: dict) -> float:
+    written = flags.get("max_new_tokens", 0)
+    lengths = [min(len(model.tokenizer.encode(text)) + 2, 512) + written for text in texts]
+    tokens = sum(lengths) / len(texts)
+    used = encoder_weights(model.encoder, tokens, 1 if verb == "predict" else tokens)
+    return 2 * (used + weights(model.network.loss) * written)
 
 
 def train(verb: str, flags: dict, job_path: Path, laps: Laps) -> None:

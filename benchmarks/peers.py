@@ -16,6 +16,7 @@ from contestants import DEVICE, DTYPE, Job
 from race import Laps
 from torch import Tensor, nn
 
+from uer.batching import MOST_CPU_TOKENS
 from uer.data.batch import Batch
 from uer.training.compute import keeping_freed_memory
 
@@ -314,6 +315,9 @@ def infer(verb: str, mode: str, folder: Path, texts: list[str], flags: dict, lap
                 return_token_type_ids=False,
             )
             rows = sorted(encoded.input_ids, key=len)
-            for start in range(0, len(rows), 64):
-                compute(rows[start : start + 64])
+            while rows:  # In batches as large as UER's.
+                fitting = MOST_CPU_TOKENS // len(rows[-1]) if DEVICE.type == "cpu" else 64
+                size = 64 if writes else min(fitting, 64)
+                compute(rows[-size:])
+                del rows[-size:]
             laps(len(texts))

@@ -33,7 +33,7 @@ def compared(results: dict[str, Result], target: float, flops: float) -> list[st
         (statistics.median(ratios(ours, results[mode])), mode) for mode in MODES if mode in results
     )
     share = statistics.median(ratios(ours, ceiling, flops))
-    verdict = "met" if ratio >= target or share >= MET_AT_SHARE else "short"
+    verdict = "met" if ratio >= target else "met by share" if share >= MET_AT_SHARE else "short"
     return [
         common.spread(ours.rates),
         f"{statistics.median(results[mode].rates):,.0f} {mode}",
@@ -60,9 +60,12 @@ class Training:
         ours = functools.partial(contestants.train, self.verb, flags, job)
         theirs = {mode: functools.partial(peers.train, self.peer, mode, job) for mode in modes}
         results = race({"ours": ours, "ceiling": contestants.ceiling} | theirs, self.pace)
+        done = pickle.loads(job.read_bytes())
+        if done.vocab_size != flags.get("vocab_size", done.vocab_size):
+            sys.exit(f"The corpus gave a vocabulary of only {done.vocab_size:,} tokens.")
         leanest = min(results[mode].memory for mode in modes)
         return [
-            *compared(results, self.target, pickle.loads(job.read_bytes()).flops_per_token),
+            *compared(results, self.target, done.flops_per_token),
             f"{results['ours'].memory / 1e6:,.0f} / {leanest / 1e6:,.0f}",
         ]
 
@@ -99,7 +102,7 @@ class Inference:
             for mode in modes
         }
         results = race({"ours": ours, "ceiling": contestants.ceiling} | theirs, self.pace)
-        flops = contestants.flops_per_text(model, texts, self.flags.get("max_new_tokens", 0))
+        flops = contestants.flops_per_text(self.verb, model, texts, self.flags)
         return [*compared(results, 2, flops), ""]
 
 

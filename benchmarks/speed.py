@@ -78,7 +78,9 @@ CPU_ROWS = {
     "first-step": Wait(["pretrain", "--target", "bert"], "train", 5),
 }
 GPU_ROWS = {
-    "gpu-bert-base": Training(BASE | {"batch_size": 256}, peers.TunedBert, pace=Pace(10, 10, 5)),
+    "gpu-bert-base-tuned": Training(
+        BASE | {"batch_size": 256}, peers.TunedBert, pace=Pace(10, 10, 5)
+    ),
     "gpu-gpt2-small": Training(
         {"config_path": "gpt2/small", "batch_size": 16, "seq_length": 1024, "packing": True}
         | {"tokenizer": "bpe", "vocab_size": 50_257},

@@ -5,7 +5,7 @@ held-out masks at 15%. Each first gets three short trials to choose its learning
 have bf16, fused AdamW, an allocator that keeps freed memory, full rows, their head on masked
 positions only, no dropout, and our batch size and schedule. Their clock stops while batches are
 built and while they are scored; ours does not. They run eagerly: compile time would count, and
-compiling does not speed up the expert peer of train_bert.py.
+compiling does not speed up the expert peer of speed.py.
 """
 
 import argparse

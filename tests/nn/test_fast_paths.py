@@ -128,6 +128,26 @@ def test_equal_logits_do_not_count_as_right():
     assert (term.loss.item(), term.correct.item()) == (pytest.approx(4 * math.log(9)), 0)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_the_vocabulary_loss_with_barred_tokens_and_equal_ones(dtype):
+    torch.manual_seed(0)
+    x, weight = torch.randn(1100, 8, requires_grad=True), torch.randn(8).repeat(4096, 1) / 4
+    bias = torch.zeros(4096).index_fill(0, torch.arange(2000, 4096), -torch.inf)
+    with torch.autocast("cpu", dtype, dtype != torch.float32):
+        term = vocabulary_loss.vocabulary_cross_entropy(x, weight, bias, torch.arange(1100))
+    assert (term.loss.item(), term.correct) == (pytest.approx(1100 * math.log(2000), rel=1e-3), 0)
+    assert torch.autograd.grad(term.loss, x, retain_graph=True)[0].abs().max() < 0.02
+    with pytest.raises(uer.UerError, match="once"):
+        term.loss.backward()
+
+
+def test_the_vocabulary_loss_refuses_a_gradient_of_its_gradient():
+    x = torch.ones(2, 3, requires_grad=True)
+    term = vocabulary_loss.vocabulary_cross_entropy(x, torch.eye(3), None, torch.arange(2))
+    with pytest.raises(uer.UerError, match="cross_entropy"):
+        torch.autograd.grad(term.loss, x, create_graph=True)
+
+
 def relative_error(found, wanted):
     return ((found.double() - wanted).norm() / wanted.norm()).item()
 
@@ -181,6 +201,25 @@ def test_linear_by_convolution_and_with_reused_weights(rows, outputs, has_bias):
     grads = (torch.autograd.grad(out, leaves, upstream) for out in (fast, plain))
     for pair in (*((out, plain) for out in (fast, *reused)), *zip(*grads, strict=True)):
         assert relative_error(*pair) < 0.01
+
+
+def test_a_gradient_penalty_passes_through_a_tall_product():
+    torch.manual_seed(0)
+    x, weight = (torch.randn(rows, 16, requires_grad=True) for rows in (1100, 8))
+    grads = []
+    for fast in (True, False):
+        with torch.autocast("cpu", torch.bfloat16, fast):
+            total = products.linear(x, weight, None).square().sum()
+        penalty = torch.autograd.grad(total, x, create_graph=True)[0].square().sum()
+        grads.append(torch.autograd.grad(penalty, weight)[0])
+    assert relative_error(*grads) < 0.02
+
+
+def test_reused_weights_follow_a_change_and_take_a_strided_bias():
+    x, weight, bias = torch.ones(2, 4).bfloat16(), torch.ones(3, 4), torch.arange(6.0)[::2]
+    with torch.autocast("cpu", torch.bfloat16), products.reusing_weights():
+        assert products.linear(x, weight, bias)[0].tolist() == [4, 6, 8]
+        assert products.linear(x, weight.neg_(), bias)[0].tolist() == [-4, -2, 0]
 
 
 @pytest.mark.parametrize("activation", products.ACTIVATIONS)

@@ -12,6 +12,8 @@ GROWTH = 16
 class Cache(dict[str, Tensor]):
     """Named tensors with one row for each sequence being written."""
 
+    _latest: tuple[Layout, int] | None = None
+
     def select(self, rows: Tensor) -> None:
         """Keeps, repeats or reorders sequences."""
         self.update({name: tensor.index_select(0, rows) for name, tensor in self.items()})
@@ -20,7 +22,9 @@ class Cache(dict[str, Tensor]):
         """Stores these tokens' values; returns all so far, with positions along `axis`."""
         shape = [len(layout.sources), *flat.shape[1:]]
         stored = self.get(name, flat.new_zeros(*shape[:axis], 0, *shape[axis:]))
-        if (missing := int(layout.positions.max()) + 1 - stored.shape[axis]) > 0:
+        if not self._latest or self._latest[0] is not layout:  # One read from a GPU for all layers.
+            self._latest = layout, int(layout.positions.max()) + 1
+        if (missing := self._latest[1] - stored.shape[axis]) > 0:
             room = flat.new_zeros(*shape[:axis], missing + -missing % GROWTH, *shape[axis:])
             stored = self[name] = torch.cat([stored, room], axis)
         stored.movedim(axis, 1)[layout.rows, layout.positions] = flat[: len(layout.rows)]

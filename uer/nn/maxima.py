@@ -9,7 +9,7 @@ from torch import Tensor
 
 
 def row_maxima(x: Tensor) -> Tensor:
-    """`x.amax(1)`"""
+    """`x.amax(1)`, except that it may pass over a NaN."""
     if not x.is_cpu or x.dtype != torch.bfloat16:
         return x.amax(1)
     bits = x.view(torch.int16)
@@ -20,7 +20,7 @@ def row_maxima(x: Tensor) -> Tensor:
 
 
 def row_argmax(x: Tensor) -> Tensor:
-    """`x.argmax(1)`, which NumPy vectorises and torch does not."""
+    """Where those are. NumPy vectorises the search, and torch does not."""
     if not x.is_cpu or x.dtype != torch.bfloat16:
         return x.argmax(1)
     bits = x.view(torch.int16).numpy()

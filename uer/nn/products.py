@@ -27,7 +27,9 @@ TALL, TALL_BACKWARD = 512, 1024
 HAS_BFLOAT16_KERNELS = (
     torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 )
-_laid_out = contextvars.ContextVar[dict[Tensor, Tensor] | None]("laid_out", default=None)
+_laid_out = contextvars.ContextVar[dict[Tensor, tuple[int, Tensor]] | None](
+    "laid_out", default=None
+)
 
 
 def compute_dtype(like: Tensor) -> torch.dtype:
@@ -51,12 +53,12 @@ def _convolve(convolution: Any, x: Tensor, weight: Tensor, bias: Tensor | None =
 
 
 def project(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """`x @ weight.T + bias`"""
+    """`x @ weight.T + bias`, outside autograd."""
     return _convolve(F.conv2d, x, weight, bias) if _is_tall(x, TALL) else F.linear(x, weight, bias)
 
 
 def project_back(grad: Tensor, weight: Tensor) -> Tensor:
-    """`grad @ weight`"""
+    """`grad @ weight`, outside autograd."""
     is_tall = _is_tall(grad, TALL_BACKWARD)
     return _convolve(F.conv_transpose2d, grad, weight) if is_tall else grad @ weight
 
@@ -65,11 +67,13 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | Non
     """`F.linear`, under autocast or not, and then the activation."""
     function, fused, form = ACTIVATIONS[activation]
     if _is_tall(x, 1) and not torch.is_grad_enabled() and (ready := _laid_out.get()) is not None:
-        if weight not in ready:
-            ready[weight] = torch.ops.mkldnn._reorder_linear_weight(weight.bfloat16(), len(x))
-        return torch.ops.mkldnn._linear_pointwise(
-            x.bfloat16(), ready[weight], bias, fused, [], form
-        )
+        onednn, bias = torch.ops.mkldnn, bias if bias is None else bias.contiguous()
+        if weight not in ready or ready[weight][0] != weight._version:
+            ready[weight] = (
+                weight._version,
+                onednn._reorder_linear_weight(weight.bfloat16(), len(x)),
+            )
+        return onednn._linear_pointwise(x.bfloat16(), ready[weight][1], bias, fused, [], form)
     if _is_tall(x, TALL):
         return function(_Linear.apply(x.bfloat16(), weight, bias))
     return function(F.linear(x, weight, bias))
@@ -91,13 +95,14 @@ class _Linear(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        weight = weight.to(x.dtype)
-        ctx.save_for_backward(x, weight)
-        return project(x, weight, bias if bias is None else bias.to(x.dtype))
+        ctx.save_for_backward(x, weight, narrow := weight.to(x.dtype))
+        return project(x, narrow, bias if bias is None else bias.to(x.dtype))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), needs = ctx.saved_tensors, ctx.needs_input_grad
+        (x, weight, narrow), needs = ctx.saved_tensors, ctx.needs_input_grad
         bias_grad = grad.sum(0) if needs[2] else None  # First, while the cache still has it.
         weight_grad = grad.T @ x if needs[1] else None
-        return project_back(grad, weight) if needs[0] else None, weight_grad, bias_grad
+        if torch.is_grad_enabled():  # A gradient of this gradient must reach the weights.
+            return grad @ weight.to(x.dtype), weight_grad, bias_grad
+        return project_back(grad, narrow) if needs[0] else None, weight_grad, bias_grad

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from uer.errors import UerError
 from uer.nn.basics import rounded_rows, with_rows
 from uer.nn.losses import Term
 from uer.nn.maxima import row_maxima
@@ -54,13 +55,17 @@ class _Fused(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        grads = ctx.grads
-        del ctx.grads
+        grads, ctx.grads = ctx.grads, None
+        if grads is None or torch.is_grad_enabled():
+            raise UerError(
+                "A head's `score` gives its gradient once, and no gradient of that. "
+                "For more, use uer.cross_entropy(head(states), labels)."
+            )
         return *(grad if grad is None else grad.mul_(scale) for grad in grads), None, None
 
 
 class _Chunk:
-    """The blocks score only the rivals. The wanted token is scored apart, in full precision."""
+    """The wanted token is taken out of its block, so that a small loss keeps its precision."""
 
     def __init__(
         self, x: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, needs_grad: bool
@@ -72,16 +77,17 @@ class _Chunk:
         # Finite, so that a block with no rival in it gives no NaN.
         never = torch.finfo(x.dtype).min / 2
         offsets = x.new_full((size,), never)
-        offsets[: len(weight)] = 0 if bias is None else bias
+        offsets[: len(weight)] = 0 if bias is None else bias.to(x.dtype).clamp(min=never)
         rows, columns = torch.arange(count, device=x.device), labels % self.width
         homes = labels // self.width
-        self.blocks, summaries = [], list[Tensor]()
+        self.blocks, found, summaries = [], [], list[Tensor]()
         blocks = zip(weight.split(self.width), offsets.split(self.width), strict=True)
         for index, (block, block_offsets) in enumerate(blocks):
             block = with_rows(block.to(x.dtype), len(block_offsets))
             odds = project(self.x, block, block_offsets)
             at = rows, columns.clamp(max=len(block) - 1)
-            odds.index_put_(at, (homes == index).to(x.dtype) * never, accumulate=True)
+            found.append(odds[at])
+            odds[at] = found[-1].masked_fill(homes == index, never)
             summaries += _exponentiate(odds)
             if needs_grad:
                 self.blocks.append((odds, project_back(odds, block)))
@@ -89,11 +95,11 @@ class _Chunk:
         tops, self.shifts, sums = stacked[..., :count].unbind(1)
 
         self.own_weights = weight.index_select(0, labels)
-        self.own = (x * self.own_weights).sum(1) + (0 if bias is None else bias[labels])
+        self.own = torch.stack(found).gather(0, homes[None])[0].to(weight.dtype)
         self.rivals = (self.shifts + sums.log()).logsumexp(0)
         self.losses = F.softplus(self.rivals - self.own)
         # A maximum is vectorised and its index is not, so the best rival is compared instead.
-        self.hits = self.own.to(x.dtype) > tops.amax(0)
+        self.hits = self.own > tops.amax(0)
 
     def gradient(self, weight_grad: Tensor, bias_grad: Tensor | None, is_first: bool) -> Tensor:
         """Returns that of the rows, and adds to those of the layer."""
