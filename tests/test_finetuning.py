@@ -1,5 +1,6 @@
 import csv
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import uer
-from tests.support import SAMPLES, SPECIAL, metrics, train, write
+from tests.support import SAMPLES, SPECIAL, metrics, random_examples, train, write
+from uer.batching import in_batches
 from uer.training import metrics as scores
 
 FAST = {"precision": "fp32", "quiet": True, "batch_size": 8, "learning_rate": 3e-3, "dropout": 0}
@@ -161,6 +163,18 @@ def test_fine_tuning_a_tagger_takes_the_steps_that_transformers_takes(source):
         schedule.step()
         optimizer.zero_grad()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=2e-5, rtol=0)
+
+
+def test_long_texts_go_in_smaller_batches_and_keep_their_order():
+    lengths, sizes = [2000, 3, 5000, 3, 2000, 3, 2000, 3], []
+
+    def compute(examples, numbers):
+        sizes.append([len(example.tokens) for example in examples])
+        return numbers
+
+    results = in_batches(random_examples(lengths), 3, compute, nullcontext, torch.device("cpu"))
+    assert list(results) == list(range(8))
+    assert sizes == [[3, 3, 3], [3, 2000], [2000, 2000], [5000]]
 
 
 def test_a_preset_gives_its_architecture_only(samples):

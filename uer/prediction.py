@@ -28,7 +28,7 @@ TOKENIZED_TOGETHER = 1024
 
 @dataclass
 class ReadingOptions:
-    batch_size: int = option(64, "texts in a batch", minimum=1)
+    batch_size: int = option(64, "the most texts in a batch", minimum=1)
     seq_length: int | None = option(
         None, "cut texts to this many tokens; by default the model's limit", minimum=5
     )

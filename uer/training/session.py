@@ -39,6 +39,8 @@ def train(run: Run, world: World, stop: threading.Event, notes: Sequence[str] = 
             )
         saved = storage.load(start.checkpoint, "checkpoint") if start.checkpoint else None
         network, transfer = run.new_network()
+        if run.options.source:
+            run.options.source.weights = {}  # Or a second copy stays in memory for the whole run.
         if saved:
             _restore_weights(network, saved)
         network.to(world.device).train()
