@@ -22,7 +22,9 @@ def thin(x: Tensor, rate: float, is_positive: bool = False) -> tuple[Tensor, flo
     """Dropout, and a factor that is still to be applied, perhaps to something smaller."""
     if not rate or not x.is_cpu:
         return F.dropout(x, rate) if rate else x, 1.0
-    return (_ThinPositive.apply if is_positive else _thin)(x, rate), 1 / (1 - rate)
+    # Compiled by torch 2.11, _ThinPositive would give a gradient of zero.
+    forgets_noise = is_positive and not torch.compiler.is_compiling()
+    return (_ThinPositive.apply if forgets_noise else _thin)(x, rate), 1 / (1 - rate)
 
 
 def _thin(x: Tensor, rate: float) -> Tensor:
