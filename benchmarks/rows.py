@@ -63,10 +63,9 @@ class Training:
         done = pickle.loads(job.read_bytes())
         if done.vocab_size != flags.get("vocab_size", done.vocab_size):
             sys.exit(f"The corpus gave a vocabulary of only {done.vocab_size:,} tokens.")
-        leanest = min(results[mode].memory for mode in modes)
         return [
             *compared(results, self.target, done.flops_per_token),
-            f"{results['ours'].memory / 1e6:,.0f} / {leanest / 1e6:,.0f}",
+            " / ".join(f"{results[name].memory / 1e6:,.0f}" for name in ("ours", *modes)),
         ]
 
 

@@ -97,7 +97,6 @@ HEADER = [
     "Ratio",
     "Target",
     "Share of ceiling (GFLOP/s)",
-    "Peak MB, UER / peer",
 ]
 
 
@@ -112,7 +111,8 @@ def main() -> None:
     if unknown := set(given.rows) - set(rows):
         parser.error(f"no such row: {', '.join(sorted(unknown))}")
     print(f"{common.hardware()}, transformers {peers.transformers.__version__}\n")
-    print(f"| {' | '.join(HEADER)} |\n{'|---' * len(HEADER)}|", flush=True)
+    header = [*HEADER, f"Peak MB: {' / '.join(['UER', *given.peers])}"]
+    print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
     for name in given.rows or (GPU_ROWS if on_gpu else CPU_ROWS):
         with tempfile.TemporaryDirectory() as folder:
             cells = rows[name].measure(Path(folder), given.peers)
