@@ -177,6 +177,16 @@ def test_long_texts_go_in_smaller_batches_and_keep_their_order():
     assert sizes == [[3, 3, 3], [3, 2000], [2000, 2000], [5000]]
 
 
+def test_vectors_follow_weights_that_are_changed_between_calls(source):
+    with torch.inference_mode():
+        wanted = uer.load(source, precision="bf16", device="cpu").embed("a b c")
+    model = uer.load(source, precision="bf16", device="cpu")
+    for _ in range(2):
+        assert np.array_equal(model.embed("a b c"), wanted)
+    model.encoder.stack.layers[0].feed_forward.up.weight.data.mul_(50)
+    assert np.abs(model.embed("a b c") - wanted).max() > 0.1
+
+
 def test_a_preset_gives_its_architecture_only(samples):
     run = {"train_path": SAMPLES["labelled"], "config_path": "recipes/modern_tiny", "epochs": 1}
     settings = uer.finetune(**run, quiet=True).settings

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import warnings
+import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ from uer.generation import generate
 from uer.mask_filling import Candidate, FillOptions, fill_masks
 from uer.nn.encoder import Encoder
 from uer.nn.heads import MaskedTokenHead
+from uer.nn.products import LaidOut, reusing_weights
 from uer.opening import open_model
 from uer.plugins import PluginOptions, load_plugins
 from uer.prediction import EmbedOptions, PredictOptions, Text, framed_texts
@@ -44,6 +46,8 @@ from uer.training.writing import GenerationOptions
 
 T = TypeVar("T")
 LONGEST_BY_DEFAULT = 512
+# Kept between calls until a model hands out its modules, which may then change unseen.
+_LAID_OUT = weakref.WeakKeyDictionary["Model", LaidOut]()
 
 
 @dataclass
@@ -70,6 +74,7 @@ class Model:
         self.tokenizer = file.schema.tokenizer
         self.device = torch.device(device_type)
         self.precision = only(PrecisionOptions, {"precision": precision}).resolve(device_type)
+        _LAID_OUT[self] = {}
 
     def __repr__(self) -> str:
         return f"<uer.Model {self.file.name}: {self.target}, step {self.file.step}>"
@@ -88,23 +93,33 @@ class Model:
         """The lines of the metrics.jsonl beside the model."""
         return read_metrics(Path(f"{self.file.name}.logs"))
 
-    @functools.cached_property
+    @property
     def encoder(self) -> Encoder:
         """A torch module from a Batch to hidden states. It needs no target's plugin."""
+        _LAID_OUT.pop(self, None)
+        return self._encoder
+
+    @property
+    def network(self) -> Network:
+        """The encoder with its heads."""
+        _LAID_OUT.pop(self, None)
+        return self._network
+
+    @functools.cached_property
+    def _encoder(self) -> Encoder:
         name, options = choose_encoder(Settings(self.settings))
         with torch.random.fork_rng([]):
             encoder = ENCODERS[name](options, len(self.tokenizer))
         return self._with_weights(encoder, "encoder.")
 
     @functools.cached_property
-    def network(self) -> Network:
-        """The encoder with its heads."""
+    def _network(self) -> Network:
         if not self.file.has_targets:
             raise UerError(
                 f"{self.file.name} has no head that can be used: its target is "
                 f"{self.target}. If a plugin defines that, pass it as --plugin."
             )
-        encoder = self.encoder
+        encoder = self._encoder
         with torch.random.fork_rng([]):
             network = Architecture(Settings(self.settings)).network(self.schema, encoder)
         return self._with_weights(network, "")
@@ -131,12 +146,15 @@ class Model:
             torch.no_grad(),
             autocast(self.device, self.precision),
             keeping_freed_memory(hand_back=False),
+            reusing_weights(_LAID_OUT[self]) if self in _LAID_OUT else contextlib.nullcontext(),
         ):
             yield
 
-    def part(self, kind: type | tuple[type, ...], purpose: str) -> Any:
+    def _part(self, kind: type | tuple[type, ...], purpose: str) -> Any:
         """The first of the network's modules that is of this kind."""
-        found = next((part for part in self.network.loss.modules() if isinstance(part, kind)), None)
+        found = next(
+            (part for part in self._network.loss.modules() if isinstance(part, kind)), None
+        )
         if found is None:
             raise UerError(
                 f"{self.file.name} was trained with --target {self.target}, but {purpose}."
@@ -146,7 +164,7 @@ class Model:
     def evaluate(self, dataset_path: str | os.PathLike[str], **typed: Any) -> dict[str, Any]:
         """One line of metrics for a whole dataset, masked as held-out data is in training."""
         options = only(EvaluationOptions, typed | {"dataset_path": dataset_path})
-        network = self.network
+        network = self._network
         changes = {name: value for name, value in vars(options).items() if value is not None}
         settings = Settings(self.settings | values_of(LengthOptions()) | changes)
         dataset = Dataset.open(options.dataset_path).read_as(self.schema, self.file.name)
@@ -171,13 +189,13 @@ class Model:
     def stream_fill_mask(
         self, texts: Iterable[str], options: FillOptions
     ) -> Iterator[list[list[Candidate]]]:
-        head = self.part(MaskedTokenHead, "filling masks needs bert or mlm")
-        own = self.network.trainers[0]
+        head = self._part(MaskedTokenHead, "filling masks needs bert or mlm")
+        own = self._network.trainers[0]
         if any(isinstance(part, Encoder) for part in own.loss.modules()):
             raise UerError(
                 f"The masked-token head of {self.file.name} belongs to a second network."
             )
-        return fill_masks(self.encoder, head, self.tokenizer, texts, options, self.inferring)
+        return fill_masks(self._encoder, head, self.tokenizer, texts, options, self.inferring)
 
     def generate(self, prompts: str | Iterable[str], **typed: Any) -> Any:
         """For a language model, each prompt continued; with a decoder, the text that it writes."""
@@ -186,11 +204,11 @@ class Model:
         )
 
     def stream_generate(self, prompts: Iterable[str], options: GenerationOptions) -> Iterator[str]:
-        loss = self.part(
+        loss = self._part(
             GenerativeLoss, "generating needs lm, s2s or another target with a decoder"
         )
-        examples = prompts_of(self.tokenizer, prompts, self.encoder.style.position_limit)
-        return generate(self.encoder, loss, examples, options, self.inferring)
+        examples = prompts_of(self.tokenizer, prompts, self._encoder.style.position_limit)
+        return generate(self._encoder, loss, examples, options, self.inferring)
 
     def predict(self, texts: str | Iterable[Text], **typed: Any) -> Any:
         """Each text's label, number, list of tags or output text. A pair is a tuple in a list.
@@ -204,10 +222,10 @@ class Model:
     def stream_predict(
         self, texts: Iterable[Text], options: PredictOptions
     ) -> Iterator[dict[str, Any]]:
-        loss = self.part(
+        loss = self._part(
             (RowLoss, NerLoss, DecoderLoss), "predicting needs cls, regression, ner or s2s"
         )
-        encoder = self.encoder
+        encoder = self._encoder
         trained = (
             self.settings.get("seq_length") or encoder.style.position_limit or LONGEST_BY_DEFAULT
         )
@@ -231,13 +249,13 @@ class Model:
     def embed(self, texts: str | Iterable[Text], **typed: Any) -> np.ndarray:
         """A float32 matrix with one row for each text, or one vector for one text."""
         vectors = self.stream_embed(_listed(texts), only(EmbedOptions, typed))
-        matrix = np.fromiter(vectors, np.dtype((np.float32, self.encoder.hidden_size)))
+        matrix = np.fromiter(vectors, np.dtype((np.float32, self._encoder.hidden_size)))
         return matrix[0] if isinstance(texts, str) else matrix
 
     def stream_embed(self, texts: Iterable[Text], options: EmbedOptions) -> Iterator[np.ndarray]:
-        limit = self.encoder.style.position_limit or LONGEST_BY_DEFAULT
-        examples = framed_texts(self.tokenizer, texts, options.length_for(self.encoder, limit))
-        return prediction.embed(self.encoder, examples, options, self.inferring)
+        limit = self._encoder.style.position_limit or LONGEST_BY_DEFAULT
+        examples = framed_texts(self.tokenizer, texts, options.length_for(self._encoder, limit))
+        return prediction.embed(self._encoder, examples, options, self.inferring)
 
 
 def _listed(texts: str | Iterable[T]) -> Iterable[Any]:

@@ -27,9 +27,9 @@ TALL, TALL_BACKWARD = 512, 1024
 HAS_BFLOAT16_KERNELS = (
     torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 )
-_laid_out = contextvars.ContextVar[dict[Tensor, tuple[int, Tensor]] | None](
-    "laid_out", default=None
-)
+LaidOut = dict[Tensor, tuple[int, Tensor]]
+"""For each weight, the version that was laid out, and the result."""
+_laid_out = contextvars.ContextVar[LaidOut | None]("laid_out", default=None)
 
 
 def compute_dtype(like: Tensor) -> torch.dtype:
@@ -68,11 +68,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | Non
     function, fused, form = ACTIVATIONS[activation]
     if _is_tall(x, 1) and not torch.is_grad_enabled() and (ready := _laid_out.get()) is not None:
         onednn, bias = torch.ops.mkldnn, bias if bias is None else bias.contiguous()
-        if weight not in ready or ready[weight][0] != weight._version:
-            ready[weight] = (
-                weight._version,
-                onednn._reorder_linear_weight(weight.bfloat16(), len(x)),
-            )
+        version = 0 if weight.is_inference() else weight._version
+        if weight not in ready or ready[weight][0] != version:
+            ready[weight] = (version, onednn._reorder_linear_weight(weight.bfloat16(), len(x)))
         return onednn._linear_pointwise(x.bfloat16(), ready[weight][1], bias, fused, [], form)
     if _is_tall(x, TALL):
         return function(_Linear.apply(x.bfloat16(), weight, bias))
@@ -80,9 +78,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | Non
 
 
 @contextlib.contextmanager
-def reusing_weights() -> Iterator[None]:
+def reusing_weights(kept: LaidOut | None = None) -> Iterator[None]:
     """For many products without gradients: `linear` lays each matrix out only once."""
-    token = _laid_out.set({} if _laid_out.get() is None else _laid_out.get())
+    token = _laid_out.set(next(each for each in (kept, _laid_out.get(), {}) if each is not None))
     try:
         with torch.no_grad():
             yield
