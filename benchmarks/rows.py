@@ -112,7 +112,7 @@ class TwoProcesses:
         common.run(
             "preprocess", corpus_path=corpus, vocab_path=common.data(ENGLISH), dataset_path=dataset
         )
-        for turn in range(3):
+        for turn in range(7):
             for size, result in results.items():
                 flags = {"total_steps": 3 * steps, "report_steps": steps, "valid_fraction": 0}
                 flags["output_model_path"] = model = folder / f"{size}-{turn}.bin"
