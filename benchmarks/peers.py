@@ -95,16 +95,15 @@ class MaskedPeer(Peer):
         )
         steps = self.full_rows(*columns)
         most = max(int((labels != IGNORED).sum()) for *_, labels in steps)
-        return [
-            (tokens.numel(), (tokens, segments, *scored(labels, most + -most % 8), *pairs))
-            for (tokens, segments, labels), batch in zip(steps, batches, strict=False)
-            for pairs in [[batch.labels["nsp"][: len(tokens)]] if "nsp" in batch.labels else []]
-        ]
+        inputs = []
+        for (tokens, segments, labels), batch in zip(steps, batches, strict=False):
+            pairs = [batch.labels["nsp"][: len(tokens)]] if "nsp" in batch.labels else []
+            tensors = tokens, segments, *scored(labels, most + -most % 8), *pairs
+            inputs.append((tokens.numel(), tensors))
+        return inputs
 
 
-class Bert(TunedBert):
-    inputs = MaskedPeer.inputs
-
+class Bert(MaskedPeer, TunedBert):
     def forward(self, tokens, segments, at, labels, pair_labels=None):
         output, heads = self.model.bert(tokens, token_type_ids=segments), self.model.cls
         logits = heads.predictions(output.last_hidden_state.flatten(0, 1)[at])

@@ -1,10 +1,9 @@
 """Feeds texts to a trained model in batches of like length, and keeps their order."""
 
-import contextlib
 import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import torch
@@ -56,7 +55,7 @@ def in_batches(
                 batches.append([])
             batches[-1].append(number)
         results: dict[int, T] = {}
-        with inferring(), reusing_weights() if len(batches) > 1 else contextlib.nullcontext():
+        with inferring(), reusing_weights() if len(batches) > 1 else nullcontext():
             for numbers in batches:
                 results.update(
                     zip(numbers, compute([window[n] for n in numbers], numbers), strict=True)

@@ -21,7 +21,7 @@ class Cache(dict[str, Tensor]):
     def record(self, name: str, flat: Tensor, layout: Layout, axis: int = 1) -> Tensor:
         """Stores these tokens' values; returns all so far, with positions along `axis`."""
         shape = [len(layout.sources), *flat.shape[1:]]
-        stored = self.get(name, flat.new_zeros(*shape[:axis], 0, *shape[axis:]))
+        stored = self[name] if name in self else flat.new_zeros(*shape[:axis], 0, *shape[axis:])
         if not self._latest or self._latest[0] is not layout:  # One read from a GPU for all layers.
             self._latest = layout, int(layout.positions.max()) + 1
         if (missing := self._latest[1] - stored.shape[axis]) > 0:

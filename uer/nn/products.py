@@ -66,7 +66,7 @@ def project_back(grad: Tensor, weight: Tensor) -> Tensor:
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None = None) -> Tensor:
     """`F.linear`, under autocast or not, and then the activation."""
     function, fused, form = ACTIVATIONS[activation]
-    if _is_tall(x, 1) and not torch.is_grad_enabled() and (ready := _laid_out.get()) is not None:
+    if not torch.is_grad_enabled() and _is_tall(x, 1) and (ready := _laid_out.get()) is not None:
         onednn, bias = torch.ops.mkldnn, bias if bias is None else bias.contiguous()
         version = 0 if weight.is_inference() else weight._version
         if weight not in ready or ready[weight][0] != version:

@@ -69,15 +69,14 @@ def write(
         logits = loss.head(states)
         if options.beam_size > 1:
             # One more than the beam, in case one of them ends the text.
-            scores, tokens = (
-                logits.float().log_softmax(-1).topk(min(options.beam_size + 1, logits.shape[1]))
-            )
+            width = min(options.beam_size + 1, logits.shape[1])
+            scores, tokens = logits.float().log_softmax(-1).topk(width)
         else:
-            draws = [rngs[owner].random() for owner in owners] if options.temperature else None
-            tokens = (_sample(logits.float(), draws, options) if draws else row_argmax(logits))[
-                :, None
-            ]
-            scores = torch.zeros_like(tokens)
+            if options.temperature:
+                picks = _sample(logits.float(), [rngs[owner].random() for owner in owners], options)
+            else:
+                picks = row_argmax(logits)
+            scores, tokens = torch.zeros_like(picks)[:, None], picks[:, None]
         choices, parents, chosen = list(zip(scores.tolist(), tokens.tolist(), strict=True)), [], []
         for owner, first, count in zip(
             *np.unique(owners, return_index=True, return_counts=True), strict=True
