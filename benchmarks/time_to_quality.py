@@ -4,8 +4,7 @@ All have 4 layers of 256, the same 8,192 tokens, the same data and cores, and ar
 held-out masks at 15%. Each first gets three short trials to choose its learning rate. The peers
 have bf16, fused AdamW, an allocator that keeps freed memory, full rows, their head on masked
 positions only, no dropout, and our batch size and schedule. Their clock stops while batches are
-built and while they are scored; ours does not. They run eagerly: compile time would count, and
-compiling does not speed up the expert peer of speed.py.
+built and while they are scored; ours does not. They run eagerly, since compile time would count.
 """
 
 import argparse

@@ -23,7 +23,7 @@ class FillOptions:
     """Filling"""
 
     top_k: int = option(5, "how many candidates to give for each mask", minimum=1)
-    batch_size: int = option(64, "texts in a batch", minimum=1)
+    batch_size: int = option(64, "the most texts in a batch", minimum=1)
 
 
 class Candidate(NamedTuple):
