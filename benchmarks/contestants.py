@@ -11,10 +11,11 @@ from race import Laps
 
 import uer
 from uer.data.batch import Batch
-from uer.nn.products import project
-from uer.training.compute import PrecisionOptions, keeping_freed_memory
+from uer.kernels.memory import keeping_freed_memory
+from uer.kernels.products import project
+from uer.model.network import Network
+from uer.training.compute import PrecisionOptions
 from uer.training.loop import Loop
-from uer.training.network import Network
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 DTYPE = torch.float32 if PrecisionOptions().resolve(DEVICE.type) == "fp32" else torch.bfloat16

@@ -13,7 +13,7 @@ import torch
 import transformers
 
 import uer
-from uer.training.compute import keeping_freed_memory
+from uer.kernels.memory import keeping_freed_memory
 
 BERT, FOLDER = "google-bert/bert-base-uncased", Path("out/finetuning")
 NER = {"epochs": 2, "batch_size": 16, "learning_rate": 5e-5}

@@ -13,9 +13,9 @@ from pathlib import Path
 import common
 
 import uer
-from uer.config import Settings
 from uer.data.dataset import Dataset
 from uer.data.stream import build_examples
+from uer.settings import Settings
 from uer.training.run import Run, RunOptions
 
 ENGLISH = "--corpus_path en_docs.train.txt --vocab_size 8192"

@@ -16,9 +16,8 @@ from contestants import DEVICE, DTYPE, Job
 from race import Laps
 from torch import Tensor, nn
 
-from uer.batching import MOST_CPU_TOKENS
 from uer.data.batch import Batch
-from uer.training.compute import keeping_freed_memory
+from uer.kernels.memory import inference_batch_tokens, keeping_freed_memory
 
 IGNORED = -100
 MODERN_BERT = "answerdotai/ModernBERT-base"
@@ -315,7 +314,7 @@ def infer(verb: str, mode: str, folder: Path, texts: list[str], flags: dict, lap
             )
             rows = sorted(encoded.input_ids, key=len)
             while rows:  # In batches as large as UER's.
-                fitting = MOST_CPU_TOKENS // len(rows[-1]) if DEVICE.type == "cpu" else 64
+                fitting = inference_batch_tokens(DEVICE) // len(rows[-1])
                 size = 64 if writes else min(fitting, 64)
                 compute(rows[-size:])
                 del rows[-size:]

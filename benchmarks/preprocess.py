@@ -15,9 +15,9 @@ from pathlib import Path
 import common
 import numpy as np
 
-from uer.config import Settings
-from uer.data.encoding import chunks_of
-from uer.data.readers import Line
+from uer.corpus.encoding import chunks_of
+from uer.corpus.readers import Line
+from uer.settings import Settings
 from uer.text.choice import TokenizerChoice
 
 CORPORA = {

@@ -23,7 +23,7 @@ import uer
 from uer.catalogue import read_settings
 from uer.data.dataset import Dataset
 from uer.data.stream import build_examples
-from uer.training.compute import keeping_freed_memory
+from uer.kernels.memory import keeping_freed_memory
 from uer.training.run import Run, RunOptions
 
 RECIPE, VOCAB_SIZE, POINTS = "recipes/modern_mini", 8192, 6

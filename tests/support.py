@@ -12,10 +12,10 @@ import pytest
 import torch
 
 import uer
-from uer.config import Settings
 from uer.data.loader import LoaderContext, SequenceOptions
 from uer.data.stream import build_examples
-from uer.training.architecture import Objective
+from uer.model.architecture import Objective
+from uer.settings import Settings
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = {

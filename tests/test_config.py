@@ -7,9 +7,9 @@ import pytest
 
 import uer
 from tests.support import train, write
-from uer.config import Settings, flags_of
 from uer.pretraining import pretrain_sections
 from uer.resources import presets, read_config
+from uer.settings import Settings, flags_of
 from uer.training.run import RunOptions
 
 

@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 
 import uer
 from tests.support import SAMPLES, SPECIAL, metrics, random_examples, train, write
-from uer.batching import in_batches
-from uer.training import metrics as scores
+from uer.inference.batching import in_batches
+from uer.targets import metrics as scores
 
 FAST = {"precision": "fp32", "quiet": True, "batch_size": 8, "learning_rate": 3e-3, "dropout": 0}
 pytestmark = pytest.mark.filterwarnings(

@@ -8,11 +8,11 @@ import torch
 import uer
 from tests.support import SAMPLES, SPECIAL, shaken, train
 from tests.support import write as write_file
-from uer.config import Settings
 from uer.data.schema import Schema
+from uer.model.architecture import Architecture
+from uer.model.search import GenerationOptions, write
+from uer.settings import Settings
 from uer.text.choice import TokenizerChoice
-from uer.training.architecture import Architecture
-from uer.training.writing import GenerationOptions, write
 
 CLS, SEP = 2, 3
 MODELS = [

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from uer.config import Settings, names_of, option
 from uer.errors import UerError
 from uer.interop.huggingface import files
 from uer.interop.huggingface.importing import settings_of
@@ -15,6 +14,7 @@ from uer.interop.uerpy import flags
 from uer.plugins import PluginOptions, load_plugins
 from uer.registry import TARGETS, Registry
 from uer.resources import presets, read_config
+from uer.settings import Settings, names_of, option
 from uer.text.tokenizers.huggingface import is_hub_name
 
 Sections = list[tuple[str, type]]

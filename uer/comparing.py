@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from uer.catalogue import only
-from uer.config import names_of, option
-from uer.data.storage import nearest_folder, replacing
 from uer.errors import UerError, suggestion
+from uer.settings import names_of, option
+from uer.storage import nearest_folder, replacing
 from uer.training.output import OutputOptions
 from uer.training.reporting import Line, goodness, read_metrics, scalars
 from uer.training.run import ReportOptions

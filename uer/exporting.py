@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from uer.catalogue import Sections, only, read_settings, require_known, sections
-from uer.config import option
 from uer.errors import UerError, suggestion
 from uer.interop.huggingface.exporting import convert
 from uer.interop.huggingface.families import FAMILIES
 from uer.interop.huggingface.folder import write_folder
-from uer.opening import open_model
+from uer.interop.loading import open_model
+from uer.model.model_file import ModelFile
 from uer.plugins import PluginOptions
-from uer.training.model_file import ModelFile
+from uer.settings import option
 
 
 @dataclass

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from uer.catalogue import Sections, read_settings, require_known, sections
-from uer.config import Settings, names_of, option
 from uer.errors import UerError
-from uer.model import Model
+from uer.inference.model import Model
+from uer.model.architecture import EncoderChoice, Objective, TargetChoice, choose_encoder
 from uer.nn.initialisation import InitOptions
 from uer.preparation import Prepared, open_source
 from uer.pretraining import pretrain_sections
 from uer.registry import ENCODERS, TARGETS
 from uer.resources import presets, read_config
-from uer.training.architecture import EncoderChoice, Objective, TargetChoice, choose_encoder
+from uer.settings import Settings, names_of, option
 
 DEFAULTS = {
     "target": "cls",

@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from uer import storage
 from uer.catalogue import Sections, component_sections, read_settings, require_known, sections
-from uer.config import Settings, option
-from uer.data import storage
 from uer.data.dataset import Dataset
 from uer.data.example import Example
 from uer.data.loader import LoaderContext, SequenceOptions
 from uer.data.schema import Schema
 from uer.data.stream import Stream
 from uer.errors import UerError
-from uer.opening import open_model
+from uer.interop.loading import open_model
+from uer.model.architecture import Objective, TargetChoice
+from uer.model.model_file import ModelFile
 from uer.plugins import PluginOptions
 from uer.registry import TARGETS
+from uer.settings import Settings, option
 from uer.text.base import SPECIAL_TOKENS, Tokenizer
-from uer.training.architecture import Objective, TargetChoice
-from uer.training.model_file import ModelFile
 from uer.training.reporting import as_json
 
 MOST_MEASURED, SAMPLED_FOR_LABELS = 1_000_000, 32

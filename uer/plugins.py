@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from uer.config import option
 from uer.errors import UerError
+from uer.settings import option
 
 _imported_digests: dict[str, str | None] = {}
 

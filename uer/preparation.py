@@ -9,26 +9,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from uer.config import Settings, option
-from uer.data import finished, storage
+from uer import storage
+from uer.data import finished
 from uer.data.dataset import Dataset
 from uer.data.loader import SequenceOptions
 from uer.data.ranges import derive_seed
+from uer.distributed.launch import launch
+from uer.distributed.placement import LaunchOptions, place
+from uer.distributed.world import World
 from uer.errors import UerError
+from uer.inference.model import Model
 from uer.interop.conversion import Conversion, names_examples
-from uer.model import Model
-from uer.opening import confirm_tokenizers, open_model, schema_of_ids
+from uer.interop.loading import confirm_tokenizers, open_model, schema_of_ids
+from uer.model.architecture import Objective, TargetChoice
+from uer.model.model_file import ModelFile
 from uer.plugins import PluginOptions, load_plugins, plugins_for_children
 from uer.preprocessing import Preprocessing
 from uer.resources import read_config, sample_corpus
-from uer.training.architecture import Objective, TargetChoice
+from uer.settings import Settings, option
 from uer.training.data import DataOptions
-from uer.training.launch import launch
-from uer.training.model_file import ModelFile
-from uer.training.placement import LaunchOptions, place
 from uer.training.run import Run, RunOptions
 from uer.training.session import train
-from uer.training.world import World
 
 SAMPLE_SETTINGS = {"total_steps": 30, "batch_size": 8, "seq_length": 64, "report_steps": 10}
 

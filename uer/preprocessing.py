@@ -12,23 +12,23 @@ from typing import Any
 
 from tqdm import tqdm
 
+from uer import storage
 from uer.catalogue import Sections, component_sections, read_settings, require_known, sections
-from uer.config import Settings, names_of, option, values_of
-from uer.data import storage
-from uer.data.corpus import Corpus
+from uer.corpus.encoding import chunks_of, encode_chunks
+from uer.corpus.files import Corpus
+from uer.corpus.sampling import CorpusSample
+from uer.corpus.sources import SourceOptions
+from uer.corpus.writer import DatasetWriter
 from uer.data.dataset import Dataset
-from uer.data.encoding import chunks_of, encode_chunks
 from uer.data.loader import LoaderContext, SequenceOptions
-from uer.data.sampling import CorpusSample
 from uer.data.schema import Schema
-from uer.data.sources import SourceOptions
-from uer.data.writer import DatasetWriter
 from uer.errors import RunError, UerError
-from uer.opening import open_schema
+from uer.interop.loading import open_schema
+from uer.model.architecture import Objective, TargetChoice
 from uer.plugins import PluginOptions, outside, plugins_for_children, source_digest
 from uer.registry import READERS, TARGETS, TOKENIZERS
+from uer.settings import Settings, names_of, option, values_of
 from uer.text.choice import TargetTokenizerOptions, TokenizerChoice, TokenizerOptions
-from uer.training.architecture import Objective, TargetChoice
 
 MOST_UNKNOWN = 0.5
 # Starting workers takes a second, which a smaller corpus does not win back.

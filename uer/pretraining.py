@@ -11,7 +11,9 @@ from uer.catalogue import (
     sections,
 )
 from uer.data.loader import SequenceOptions
-from uer.model import Model
+from uer.distributed.placement import LaunchOptions
+from uer.inference.model import Model
+from uer.model.architecture import EncoderChoice, TargetChoice
 from uer.nn.initialisation import InitOptions
 from uer.optim.clipping import Clipping
 from uer.optim.schedules import Schedule
@@ -20,12 +22,10 @@ from uer.preparation import Prepared, StartOptions, open_source
 from uer.preprocessing import corpus_sections
 from uer.registry import ENCODERS, OPTIMIZERS, TARGETS
 from uer.staging import run_stages
-from uer.training.architecture import EncoderChoice, TargetChoice
 from uer.training.budget import BatchOptions, Budget
 from uer.training.compute import ComputeOptions
 from uer.training.data import DataOptions
 from uer.training.output import OutputOptions
-from uer.training.placement import LaunchOptions
 from uer.training.run import ReportOptions, SelectionOptions
 from uer.training.updater import OptimizerOptions
 

@@ -60,7 +60,7 @@ class Registry(Mapping[str, Any]):
 TARGETS = Registry("target", "uer.targets")
 ENCODERS = Registry("encoder", "uer.nn.encoders")
 OPTIMIZERS = Registry("optimizer", "uer.optim.optimizers")
-READERS = Registry("corpus layout", "uer.data.readers")
+READERS = Registry("corpus layout", "uer.corpus.readers")
 TOKENIZERS = Registry("tokenizer", "uer.text.tokenizers")
 REGISTRIES = (TARGETS, ENCODERS, OPTIMIZERS, READERS, TOKENIZERS)
 

@@ -4,14 +4,14 @@ import copy
 from typing import Any
 
 from uer.catalogue import ConfigOptions, Sections, require_known
-from uer.config import Settings, names_of
 from uer.data.ranges import derive_seed
 from uer.errors import Interrupted, UerError
-from uer.model import Model
+from uer.inference.model import Model
+from uer.model.model_file import ModelFile
 from uer.plugins import PluginOptions
 from uer.preparation import Prepared, open_source
+from uer.settings import Settings, names_of
 from uer.training.budget import Budget
-from uer.training.model_file import ModelFile
 
 
 def run_stages(settings: Settings, stages: Any, known: Sections) -> Model | None:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from uer.config import names_of
-from uer.model import LoadOptions, Model, load
+from uer.inference.model import LoadOptions, Model, load
+from uer.settings import names_of
 
 
 def _verb(method: Callable[..., Any]) -> Callable[..., Any]:

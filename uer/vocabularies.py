@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from uer.catalogue import Sections, component_sections, read_settings, require_known, sections
-from uer.config import Settings, option
-from uer.data.corpus import Corpus
-from uer.data.encoding import chunks_of
-from uer.data.readers import Line
-from uer.data.sampling import CorpusSample
-from uer.data.sources import SourceOptions
-from uer.data.storage import nearest_folder, replacing
+from uer.corpus.encoding import chunks_of
+from uer.corpus.files import Corpus
+from uer.corpus.readers import Line
+from uer.corpus.sampling import CorpusSample
+from uer.corpus.sources import SourceOptions
 from uer.errors import UerError
 from uer.inspection import Rows, table
-from uer.opening import open_schema
+from uer.interop.loading import open_schema
 from uer.plugins import PluginOptions
 from uer.registry import READERS, TOKENIZERS
+from uer.settings import Settings, option
+from uer.storage import nearest_folder, replacing
 from uer.text.base import Tokenizer
 from uer.text.choice import TokenizerChoice, TokenizerOptions
 from uer.text.merging import as_file, merged, settings_like

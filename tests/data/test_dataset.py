@@ -11,7 +11,7 @@ import torch
 
 import uer
 from tests.support import SAMPLES, SPECIAL, script, shared, start, train, write
-from uer.data import encoding, sampling
+from uer.corpus import encoding, sampling
 from uer.data.dataset import Dataset
 
 

@@ -10,11 +10,11 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 import uer
 from tests.support import SPECIAL, assert_identical, epoch, metrics, shared, train, unmasked, write
-from uer.config import Settings
 from uer.data.dataset import Dataset
 from uer.interop.conversion import Conversion
+from uer.interop.loading import schema_of_ids
 from uer.interop.uerpy.datasets import open_pickles
-from uer.opening import schema_of_ids
+from uer.settings import Settings
 
 CLS, SEP, MASK = 2, 3, 4
 PAIR, MASKED = [CLS, 5, 6, SEP, 7, SEP], [CLS, 5, MASK, SEP, 7, SEP]

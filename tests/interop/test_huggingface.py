@@ -17,13 +17,13 @@ import transformers as hf
 
 import uer
 from uer.catalogue import read_settings
-from uer.config import Settings
 from uer.data.schema import Schema
 from uer.exporting import export_file
-from uer.opening import open_model, open_schema
+from uer.interop.loading import open_model, open_schema
+from uer.model.architecture import Architecture
+from uer.model.model_file import ModelFile, continue_from
+from uer.settings import Settings
 from uer.text.choice import TokenizerChoice
-from uer.training.architecture import Architecture
-from uer.training.model_file import ModelFile, continue_from
 
 WORDS = ["the", "a", "cat", "dog", "sat", "ran", "on", "under", "mat", "tree", "and", "then"]
 VOCABULARY = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]", *WORDS, "##s", "."]

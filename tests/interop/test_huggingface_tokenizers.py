@@ -9,7 +9,7 @@ import tokenizers
 import transformers as hf
 
 from uer import UerError
-from uer.config import Settings
+from uer.settings import Settings
 from uer.text.choice import TokenizerChoice
 
 PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "cafe", "the", "##s", "北", "京", "##京"]

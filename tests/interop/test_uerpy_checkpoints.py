@@ -10,7 +10,7 @@ import torch.nn.functional as F
 import uer
 from tests.support import SPECIAL, shared, train, weights, write
 from uer.catalogue import read_settings
-from uer.opening import open_model
+from uer.interop.loading import open_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 WORDS = [*SPECIAL, *"abcdefghijklmno"]

@@ -9,8 +9,8 @@ from tests.support import SAMPLES, SPECIAL, shared, train, write
 from uer.catalogue import read_settings, require_known
 from uer.cli import pretrain
 from uer.cli.parser import parse
-from uer.config import Settings
 from uer.interop.uerpy import flags
+from uer.settings import Settings
 from uer.training.run import RunOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -8,9 +8,9 @@ import torch
 
 import uer
 from tests.support import random_examples, shaken
-from uer.config import Settings
+from uer.model.architecture import choose_encoder
 from uer.registry import ENCODERS
-from uer.training.architecture import choose_encoder
+from uer.settings import Settings
 
 VARIANTS = [{"encoder": name} for name in ENCODERS] + [
     {"encoder": "transformer", "mask": "causal_with_prefix"},

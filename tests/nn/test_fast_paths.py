@@ -13,12 +13,13 @@ from hypothesis import strategies as st
 import uer
 from tests.support import random_examples, shaken
 from uer.data.batch import Layout
-from uer.nn import attention_kernels, folding, maxima, products, vocabulary_loss
+from uer.kernels import folding, maxima, products
+from uer.kernels.dropout import dropout, thin
+from uer.nn import attention_kernels, vocabulary_loss
 from uer.nn.attention import Attention, Plan
 from uer.nn.attention_kernels import Rows, Sight, VariableLength
 from uer.nn.basics import with_rows
-from uer.nn.dropout import dropout, thin
-from uer.training.compute import accelerate
+from uer.nn.compiling import accelerate
 
 LENGTHS = st.lists(st.integers(1, 20), min_size=1, max_size=5)
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -265,7 +266,7 @@ def test_dropout_of_probabilities_needs_no_stored_noise():
 def test_dropout_has_its_rate_to_within_a_bit_pattern_or_two(rate):
     every_pattern = torch.arange(-(2**15), 2**15).short().view(torch.bfloat16)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("uer.nn.dropout._noise", lambda _: every_pattern)
+        patch.setattr("uer.kernels.dropout._noise", lambda _: every_pattern)
         dropped = (dropout(torch.ones(2**16), rate, True) == 0).sum()
     assert abs(dropped - rate * 2**16) <= 2
 

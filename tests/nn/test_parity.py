@@ -6,9 +6,9 @@ import transformers
 
 import uer
 from tests.support import epoch, shaken
-from uer.config import Settings
 from uer.data.dataset import Dataset
-from uer.training.architecture import Architecture
+from uer.model.architecture import Architecture
+from uer.settings import Settings
 
 THEIR_NAMES = {
     "encoder.embedding.word": "bert.embeddings.word_embeddings",

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import uer
 from tests.support import SAMPLES, SPECIAL, shared, write
-from uer.config import Settings
+from uer.settings import Settings
 from uer.text import wordpiece_cache
 from uer.text.choice import TokenizerChoice
 from uer.text.segmentation import ChineseSegmenter

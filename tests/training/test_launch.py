@@ -10,7 +10,7 @@ import torch
 
 import uer
 from tests.support import PLUGIN, TINY, losses, metrics, script, start, train, wait_until, write
-from uer.training.placement import LaunchOptions, place
+from uer.distributed.placement import LaunchOptions, place
 
 RUN = TINY | {
     "dropout": 0,

@@ -58,11 +58,11 @@ def test_a_run_goes_on_without_a_compiler(documents):
 
 
 def test_gradients_are_reduced_once_for_each_update():
-    from uer.config import Settings
     from uer.data.dataset import Dataset
-    from uer.training.architecture import Architecture
+    from uer.distributed.world import World
+    from uer.model.architecture import Architecture
+    from uer.settings import Settings
     from uer.training.updater import Optimization, Updater
-    from uer.training.world import World
 
     dataset = Dataset.open(uer.preprocess(corpus_path=SAMPLES["documents"]).name)
     architecture = Architecture(Settings({"hidden_size": 8, "layers_num": 1}))

@@ -10,15 +10,15 @@ import torch
 from uer.catalogue import Sections, component_sections, read_settings, require_known, sections
 from uer.checking import checks, leaks
 from uer.checking.bench import Bench, Inapplicable
-from uer.config import option
 from uer.data.dataset import Dataset
 from uer.data.loader import SequenceOptions
 from uer.errors import UerError, suggestion
+from uer.model.architecture import Architecture, EncoderChoice, TargetChoice
 from uer.plugins import PluginOptions
 from uer.preprocessing import preprocess
 from uer.registry import ENCODERS, TARGETS
 from uer.resources import sample_corpus
-from uer.training.architecture import Architecture, EncoderChoice, TargetChoice
+from uer.settings import option
 
 TINY = {"hidden_size": 32, "layers_num": 2, "heads_num": 2, "dropout": 0.0, "seq_length": 32}
 CHECKS = {

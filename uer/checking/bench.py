@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uer.config import Settings
 from uer.data.batch import collate
 from uer.data.dataset import Dataset
 from uer.data.example import Example
 from uer.data.ranges import Ranges
 from uer.data.stream import LoadedExamples, Stream
-from uer.training.architecture import Architecture
-from uer.training.network import Network
+from uer.distributed.world import World
+from uer.model.architecture import Architecture
+from uer.model.network import Network
+from uer.settings import Settings
 from uer.training.updater import Optimization, Updater
-from uer.training.world import World
 
 MOST_TOKENS, FEWEST_RECORDS = 20_000, 4
 BATCH_SIZE, PROGRESS, LEARNING_RATE = 8, 0.5, 5e-3

@@ -10,21 +10,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from uer import storage
 from uer.checking.bench import BATCH_SIZE, Bench, Inapplicable
-from uer.config import Settings
-from uer.data import storage
 from uer.data.batch import collate
 from uer.data.dataset import Dataset
 from uer.data.example import Example
+from uer.distributed.launch import launch
+from uer.distributed.placement import LaunchOptions, place
+from uer.distributed.world import World
 from uer.errors import UerError
-from uer.model import Model
+from uer.inference.model import Model
+from uer.model.architecture import Architecture
+from uer.model.model_file import ModelFile
 from uer.plugins import load_plugins, plugins_for_children
-from uer.training.architecture import Architecture
+from uer.settings import Settings
 from uer.training.evaluation import evaluate
-from uer.training.launch import launch
-from uer.training.model_file import ModelFile
-from uer.training.placement import LaunchOptions, place
-from uer.training.world import World
 
 TOLERANCE = 1e-3
 HALF = BATCH_SIZE // 2

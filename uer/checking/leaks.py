@@ -18,9 +18,9 @@ from torch import Tensor
 
 from uer.checking.bench import BATCH_SIZE, Bench, Inapplicable
 from uer.data.example import Example
+from uer.model.network import Network
 from uer.nn.heads import VocabularyHead
 from uer.nn.losses import Term, cross_entropy
-from uer.training.network import Network
 
 ALPHABET_SIZE, TRAINING_STEPS, PROBES = 8, 60, 40
 # BERT leaves a tenth of its answers in view, which is worth a little.

@@ -3,10 +3,10 @@ from typing import Any
 
 from uer import catalogue
 from uer.cli.inputs import InputOptions, take
-from uer.data.outputs import write_matrix
 from uer.errors import UerError
-from uer.model import LoadOptions
-from uer.prediction import EmbedOptions
+from uer.inference.model import LoadOptions
+from uer.inference.outputs import write_matrix
+from uer.inference.prediction import EmbedOptions
 
 POSITIONAL = "text"
 

@@ -2,8 +2,8 @@ from typing import Any
 
 from uer import catalogue
 from uer.cli.inputs import model_of
-from uer.config import Settings, values_of
-from uer.model import EvaluationOptions, LoadOptions
+from uer.inference.model import EvaluationOptions, LoadOptions
+from uer.settings import Settings, values_of
 from uer.training.reporting import as_json
 
 

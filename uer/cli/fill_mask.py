@@ -2,8 +2,8 @@ from typing import Any
 
 from uer import catalogue
 from uer.cli.inputs import InputOptions, take
-from uer.mask_filling import FillOptions
-from uer.model import LoadOptions
+from uer.inference.mask_filling import FillOptions
+from uer.inference.model import LoadOptions
 
 POSITIONAL = "text"
 

@@ -2,9 +2,9 @@ from typing import Any
 
 from uer import catalogue
 from uer.cli.inputs import InputOptions, take
-from uer.data.outputs import one_line
-from uer.model import LoadOptions
-from uer.training.writing import GenerationOptions
+from uer.inference.model import LoadOptions
+from uer.inference.outputs import one_line
+from uer.model.search import GenerationOptions
 
 POSITIONAL = "text"
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from uer.config import Settings, option, values_of
-from uer.data.corpus import Corpus
-from uer.data.inputs import read_inputs
-from uer.data.outputs import write_lines
-from uer.data.readers import LabelledOptions
-from uer.data.sources import SourceOptions
+from uer.corpus.files import Corpus
+from uer.corpus.readers import LabelledOptions
+from uer.corpus.sources import SourceOptions
 from uer.errors import UerError
-from uer.model import LoadOptions, Model, load
+from uer.inference.inputs import read_inputs
+from uer.inference.model import LoadOptions, Model, load
+from uer.inference.outputs import write_lines
+from uer.settings import Settings, option, values_of
 
 
 @dataclass

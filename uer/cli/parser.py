@@ -1,13 +1,13 @@
-"""Makes flags of options. The parser only gathers strings; `uer.config` judges them."""
+"""Makes flags of options. The parser only gathers strings; `uer.settings` judges them."""
 
 import argparse
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from uer.catalogue import ConfigOptions, Sections, read_settings
-from uer.config import Flag, flags_of
 from uer.errors import UerError, suggestion
 from uer.interop.uerpy.flags import their_names
+from uer.settings import Flag, flags_of
 
 
 class Parser(argparse.ArgumentParser):

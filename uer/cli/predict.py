@@ -3,9 +3,9 @@ from typing import Any
 
 from uer import catalogue
 from uer.cli.inputs import InputOptions, take
-from uer.data.outputs import table_lines
-from uer.model import LoadOptions
-from uer.prediction import PredictOptions
+from uer.inference.model import LoadOptions
+from uer.inference.outputs import table_lines
+from uer.inference.prediction import PredictOptions
 
 POSITIONAL = "text"
 

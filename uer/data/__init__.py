@@ -1,1 +1,1 @@
-"""Corpus readers, the dataset file, examples and batches."""
+"""The dataset, and how its text becomes examples and batches."""

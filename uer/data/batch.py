@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -11,6 +11,9 @@ from torch import Tensor
 
 from uer.data.example import Example
 from uer.errors import UerError
+
+Visibility = Literal["full", "causal", "prefix", "split"]
+"""What an encoder lets a position see. In `split`, half of the state looks each way."""
 
 
 @dataclass

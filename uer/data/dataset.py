@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from uer.data import storage
+from uer import storage
 from uer.data.ranges import Ranges
 from uer.data.schema import Schema
 from uer.errors import UerError, suggestion

@@ -3,20 +3,18 @@
 import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 
-from uer.config import option
+from uer.data.batch import Visibility
 from uer.data.dataset import Dataset
 from uer.data.example import NO_ORIGIN, Example
 from uer.data.masking import Masker, MaskingOptions
 from uer.data.ranges import Ranges
 from uer.data.windows import LengthOptions, PackedRows, Texts, Windows
 from uer.errors import UerError
-
-Visibility = Literal["full", "causal", "prefix", "split"]
-"""What an encoder lets a position see. In `split`, half of the state looks each way."""
+from uer.settings import option
 
 
 @dataclass

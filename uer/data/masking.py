@@ -6,10 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from uer.config import option
 from uer.data.dataset import Dataset
 from uer.data.example import Example
 from uer.data.ranges import BLOCK
+from uer.settings import option
 from uer.text.segmentation import ChineseSegmenter
 
 MASKED_SHARE, RANDOM_SHARE = 0.8, 0.1

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uer.config import option
 from uer.data.dataset import Dataset
 from uer.data.ranges import BLOCK, Ranges
+from uer.settings import option
 
 
 @dataclass

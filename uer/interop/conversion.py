@@ -12,14 +12,15 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from uer.data import finished, storage
-from uer.data.corpus import find_files
+from uer import storage
+from uer.corpus.encoding import Chunk
+from uer.corpus.files import find_files
+from uer.corpus.readers import Line
+from uer.corpus.writer import Column, DatasetWriter, Spool
+from uer.data import finished
 from uer.data.dataset import Dataset
-from uer.data.encoding import Chunk
 from uer.data.example import Example
-from uer.data.readers import Line
 from uer.data.schema import Schema
-from uer.data.writer import Column, DatasetWriter, Spool
 from uer.errors import RunError, UerError
 from uer.interop import tfrecord
 from uer.interop.examples import ExampleFile

@@ -13,10 +13,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from uer.data.batch import Batch, Layout
+from uer.kernels.dropout import thin
+from uer.kernels.folding import folded
 from uer.nn.basics import with_rows
 from uer.nn.cache import Cache
-from uer.nn.dropout import thin
-from uer.nn.folding import folded
 
 Kernel = Callable[[Tensor, Tensor, Tensor, float, Tensor | None], Tensor]
 # Up to here, plain matrix products on a CPU beat torch's fused kernel, and fit in memory.

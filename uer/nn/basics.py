@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from uer.kernels.products import linear
 from uer.nn.options import TransformerOptions
-from uer.nn.products import linear
 
 INIT_STD = 0.02
 

@@ -6,18 +6,18 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from uer.config import option
 from uer.data.batch import Batch
+from uer.kernels.dropout import dropout
 from uer.nn.attention import Attention
 from uer.nn.attention_kernels import Rows
 from uer.nn.basics import Norm
 from uer.nn.cache import Cache
-from uer.nn.dropout import dropout
 from uer.nn.embedding import Embedding
 from uer.nn.encoder import Encoder, last
 from uer.nn.options import TransformerOptions
 from uer.nn.recurrence import RecurrentLayer
 from uer.nn.transformer import Memory, TransformerStack, cross_attention
+from uer.settings import option
 
 
 @dataclass
@@ -90,4 +90,6 @@ def build_decoder(
     )
     if vocab_size is None:
         decoder.embedding.word = words
+    else:
+        decoder.embedding.indexed_by["word.weight"] = "target tokens"
     return decoder

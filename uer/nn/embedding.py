@@ -3,10 +3,10 @@
 from torch import Tensor, nn
 
 from uer.data.batch import Batch
+from uer.kernels.dropout import dropout
+from uer.kernels.products import compute_dtype
 from uer.nn.basics import INIT_STD, Linear, Norm
-from uer.nn.dropout import dropout
 from uer.nn.options import TransformerOptions
-from uer.nn.products import compute_dtype
 
 
 class Table(nn.Embedding):
@@ -24,6 +24,7 @@ class Embedding(nn.Module):
     def __init__(self, options: TransformerOptions, vocab_size: int) -> None:
         super().__init__()
         width, positions = options.embedding_width, options.position_limit
+        self.indexed_by = {"word.weight": "tokens", "position.weight": "positions"}
         self.rate = options.dropout
         self.word = Table(vocab_size, width)
         self.position = Table(positions, width) if positions else None

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from uer.data.batch import Batch, Layout, Selection
-from uer.data.loader import Visibility
+from uer.data.batch import Batch, Layout, Selection, Visibility
 from uer.nn.cache import Cache
 from uer.nn.embedding import Embedding
 from uer.nn.options import EncoderOptions, TransformerOptions

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor, nn
 
+from uer.kernels.dropout import dropout
+from uer.kernels.products import linear
 from uer.nn.basics import INIT_STD, Linear, Norm, rounded_rows, with_rows
 from uer.nn.decoders import Decoder
-from uer.nn.dropout import dropout
 from uer.nn.encoder import Encoder
 from uer.nn.losses import Term
-from uer.nn.products import linear
 from uer.nn.vocabulary_loss import vocabulary_cross_entropy
 
 
@@ -20,6 +20,8 @@ class VocabularyHead(nn.Module):
     ) -> None:
         super().__init__()
         words, width = network.embedding.word.weight, width or network.style.hidden_size
+        vocabulary = network.embedding.indexed_by["word.weight"]
+        self.indexed_by = {"weight": vocabulary, "bias": vocabulary}
         self.projection: nn.Module = nn.Identity()
         if not network.style.tie_weights:
             words = nn.Parameter(torch.randn(len(words), width) * INIT_STD)
@@ -59,6 +61,9 @@ class MaskedTokenHead(VocabularyHead):
 
 class SequenceHead(nn.Module):
     """BERT's pooler and a linear layer: one state for each sequence, to logits."""
+
+    indexed_by = {"output.weight": "classes", "output.bias": "classes"}
+    shared_by_tasks = ("pooler",)
 
     def __init__(self, encoder: Encoder, classes: int, dropout: float = 0.0) -> None:
         super().__init__()

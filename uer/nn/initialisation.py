@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from uer.config import option
 from uer.nn.attention import rotary_frequencies
 from uer.nn.encoder import Encoder
 from uer.nn.heads import MaskedTokenHead, VocabularyHead
 from uer.nn.options import TransformerOptions
 from uer.nn.transformer import TransformerStack
+from uer.settings import option
 
 GAIN, FOCUS = 0.8, 2.1
 

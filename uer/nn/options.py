@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from uer.config import option
 from uer.errors import UerError
+from uer.settings import option
 
 
 @dataclass

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from uer.data.batch import Layout
+from uer.kernels.dropout import dropout
+from uer.kernels.products import compute_dtype
 from uer.nn.basics import Layer
 from uer.nn.cache import Cache
-from uer.nn.dropout import dropout
-from uer.nn.products import compute_dtype
 
 
 class RecurrentLayer(Layer):

@@ -6,13 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from uer.data.batch import Batch, Layout, Selection
-from uer.data.loader import Visibility
+from uer.data.batch import Batch, Layout, Selection, Visibility
+from uer.kernels.dropout import thin
 from uer.nn.attention import Attention, Plan
 from uer.nn.attention_kernels import Rows, Sight, VariableLength
 from uer.nn.basics import Layer, Linear, Norm, rounded_rows, with_rows
 from uer.nn.cache import Cache
-from uer.nn.dropout import thin
 from uer.nn.options import TransformerOptions
 
 

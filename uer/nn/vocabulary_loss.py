@@ -11,10 +11,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from uer.errors import UerError
+from uer.kernels.maxima import row_maxima
+from uer.kernels.products import compute_dtype, project, project_back
 from uer.nn.basics import rounded_rows, with_rows
 from uer.nn.losses import Term
-from uer.nn.maxima import row_maxima
-from uer.nn.products import compute_dtype, project, project_back
 
 # Logits held at once: enough rows for the products to run at full speed.
 CPU_CHUNK, GPU_CHUNK = 2**26, 2**28

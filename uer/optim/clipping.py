@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from uer.config import option
+from uer.settings import option
 
 
 @dataclass

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 import torch
 
-from uer.config import NoOptions, option
 from uer.optim.bert_adam import BertAdam
 from uer.optim.lamb import Lamb
 from uer.registry import register_optimizer
+from uer.settings import NoOptions, option
 
 
 class OptimizerFactory:

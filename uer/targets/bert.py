@@ -1,6 +1,6 @@
 """BERT: masked tokens and the next sentence, from one pair of texts."""
 
+from uer.model.target import register_combination
 from uer.targets import mlm, nsp  # noqa: F401
-from uer.training.target import register_combination
 
 register_combination("bert", "mlm", "nsp")

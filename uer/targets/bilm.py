@@ -10,10 +10,10 @@ from uer.data.batch import Batch
 from uer.data.example import Example
 from uer.data.loader import DataLoader
 from uer.data.schema import Schema
+from uer.model.target import Loss, Terms, Trainer, register_target
 from uer.nn.encoder import Encoder
 from uer.nn.heads import VocabularyHead
 from uer.targets.lm import LmOptions, perplexity
-from uer.training.target import Loss, Terms, Trainer, register_target
 
 
 class BilmDataLoader(DataLoader):

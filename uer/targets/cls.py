@@ -7,17 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uer.config import option
 from uer.data.batch import Batch
 from uer.data.example import Example, fitted_lengths
 from uer.data.loader import RecordDataLoader
 from uer.data.schema import Schema
 from uer.errors import UerError
+from uer.model.target import Loss, Outcomes, Terms, Trainer, register_target
 from uer.nn.encoder import Encoder
 from uer.nn.heads import SequenceHead
 from uer.nn.losses import cross_entropy
-from uer.training.metrics import classification
-from uer.training.target import Loss, Outcomes, Terms, Trainer, register_target
+from uer.settings import option
+from uer.targets.metrics import classification
 
 
 @dataclass

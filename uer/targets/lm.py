@@ -7,16 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from uer.config import option
 from uer.data.batch import Batch, collate
 from uer.data.example import Example
 from uer.data.loader import DataLoader, TextOptions
 from uer.data.schema import Schema
+from uer.model.generation import GenerativeLoss
+from uer.model.target import Terms, Trainer, register_target
 from uer.nn.cache import Cache
 from uer.nn.encoder import Encoder
 from uer.nn.heads import VocabularyHead
-from uer.training.generative import GenerativeLoss
-from uer.training.target import Terms, Trainer, register_target
+from uer.settings import option
 
 
 @dataclass

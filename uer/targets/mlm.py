@@ -10,9 +10,9 @@ from uer.data.example import Example
 from uer.data.loader import DataLoader, TextOptions
 from uer.data.masking import MaskingOptions
 from uer.data.schema import Schema
+from uer.model.target import Loss, Terms, Trainer, register_target
 from uer.nn.encoder import Encoder
 from uer.nn.heads import MaskedTokenHead
-from uer.training.target import Loss, Terms, Trainer, register_target
 
 
 @dataclass

@@ -9,12 +9,12 @@ from uer.data.batch import Batch
 from uer.data.example import Example
 from uer.data.loader import DataLoader
 from uer.data.schema import Schema
+from uer.kernels.dropout import dropout
+from uer.model.target import Loss, Outcomes, Terms, Trainer, register_target
 from uer.nn.basics import Linear
-from uer.nn.dropout import dropout
 from uer.nn.encoder import Encoder
 from uer.nn.losses import cross_entropy
-from uer.training.metrics import entity_scores
-from uer.training.target import Loss, Outcomes, Terms, Trainer, register_target
+from uer.targets.metrics import entity_scores
 
 
 class NerDataLoader(DataLoader):

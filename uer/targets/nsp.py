@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from uer.config import option
 from uer.data.batch import Batch
 from uer.data.example import Example
 from uer.data.pairs import PairDataLoader
 from uer.data.schema import Schema
 from uer.errors import UerError
+from uer.model.target import Loss, Terms, Trainer, register_target
 from uer.nn.encoder import Encoder
 from uer.nn.heads import SequenceHead
 from uer.nn.losses import cross_entropy
-from uer.training.target import Loss, Terms, Trainer, register_target
+from uer.settings import option
 
 TRIES_FOR_A_LOOKALIKE = 8
 

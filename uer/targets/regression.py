@@ -8,10 +8,10 @@ from torch import Tensor
 
 from uer.data.batch import Batch
 from uer.data.schema import Schema
+from uer.model.target import Outcomes, Terms, Trainer, register_target
 from uer.nn.losses import Term
 from uer.targets.cls import ClsOptions, RowDataLoader, RowLoss
-from uer.training.metrics import pearson, spearman
-from uer.training.target import Outcomes, Terms, Trainer, register_target
+from uer.targets.metrics import pearson, spearman
 
 
 class RegressionDataLoader(RowDataLoader):

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uer.config import option
 from uer.data.example import Example
 from uer.data.loader import RecordDataLoader, require_positions
 from uer.errors import UerError
+from uer.model.generation import DecoderLoss
+from uer.model.search import GenerationOptions, write
+from uer.model.target import Outcomes, Trainer, register_target
 from uer.nn.decoders import DecoderOptions
+from uer.settings import option
 from uer.targets.lm import perplexity
 from uer.text.wordpiece_cache import HAN
-from uer.training.generative import DecoderLoss
-from uer.training.target import Outcomes, Trainer, register_target
-from uer.training.writing import GenerationOptions, write
 
 
 @dataclass

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from uer.config import Settings, names_of, option, values_of
 from uer.errors import UerError
 from uer.registry import TOKENIZERS
+from uer.settings import Settings, names_of, option, values_of
 from uer.text.base import Tokenizer
 
 IMPLIED_BY = {

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from uer.config import option
 from uer.errors import UerError
+from uer.settings import option
 from uer.text.base import SPECIAL_TOKENS, Encoded, Tokenizer
 from uer.text.files import read_lines
 

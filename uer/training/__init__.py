@@ -1,1 +1,1 @@
-"""The one train loop, and what it needs: processes, checkpoints and reports."""
+"""The one train loop, and what it needs."""

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from uer.config import Settings, names_of, option
 from uer.errors import UerError
+from uer.settings import Settings, names_of, option
 
 DEFAULT_EPOCHS = 3
 

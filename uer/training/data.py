@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from uer.config import option
 from uer.data.dataset import Dataset
 from uer.data.finished import repeats_text
 from uer.data.holdout import hold_out
 from uer.data.schema import Schema
 from uer.data.stream import LoadedExamples, Stream
 from uer.errors import UerError
-from uer.training.architecture import Architecture
+from uer.model.architecture import Architecture
+from uer.settings import option
 
 MOST_SAMPLED_TOKENS = 2**22
 

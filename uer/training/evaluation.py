@@ -7,11 +7,11 @@ import numpy as np
 
 from uer.data.batch import collate
 from uer.data.stream import LoadedExamples, build_examples
-from uer.nn.products import reusing_weights
-from uer.training.compute import autocast
-from uer.training.network import Network
+from uer.distributed.world import World
+from uer.kernels.precision import autocast
+from uer.kernels.products import reusing_weights
+from uer.model.network import Network
 from uer.training.tally import Tally
-from uer.training.world import World
 
 HELD_OUT_KEY = 0
 

@@ -13,8 +13,8 @@ import torch
 from uer.data.batch import Batch, collate
 from uer.data.ranges import derive_seed
 from uer.errors import Interrupted, RunError, UerError
+from uer.model.model_file import ModelFile
 from uer.training.evaluation import evaluate, weighted_mean
-from uer.training.model_file import ModelFile
 from uer.training.reporting import Line, Silent, duration, goodness
 from uer.training.run import Run
 from uer.training.tally import Tally

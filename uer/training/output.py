@@ -10,9 +10,9 @@ from typing import IO, Any
 
 import torch
 
-from uer.config import option
-from uer.data import storage
+from uer import storage
 from uer.errors import RunError, UerError
+from uer.settings import option
 
 TIMED_CHECKPOINTS_KEPT = 2
 SECONDS_TO_WAIT_FOR_LOCK = 5

@@ -2,9 +2,9 @@
 
 import torch
 
-from uer.training.network import Network
+from uer.distributed.world import World
+from uer.model.network import Network
 from uer.training.run import Run
-from uer.training.world import World
 
 
 def parameter_count(network: torch.nn.Module) -> int:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from uer.data.storage import replacing
+from uer.storage import replacing
 
 Line = dict[str, Any]
 

@@ -7,19 +7,19 @@ from typing import Any, Literal
 
 import torch
 
-from uer.config import Settings, option, values_of
 from uer.data.batch import collate
 from uer.data.dataset import Dataset
 from uer.errors import UerError
+from uer.model.architecture import Architecture
+from uer.model.model_file import ModelFile, Transfer, continue_from
+from uer.model.network import Network
 from uer.nn.initialisation import InitOptions, start_heads, start_layers
 from uer.optim.schedules import Schedule
 from uer.plugins import outside, source_digest
-from uer.training.architecture import Architecture
+from uer.settings import Settings, option, values_of
 from uer.training.budget import BatchOptions, Budget
 from uer.training.compute import ComputeOptions
 from uer.training.data import DataOptions, RunData, joint_schema
-from uer.training.model_file import ModelFile, Transfer, continue_from
-from uer.training.network import Network
 from uer.training.output import Output, OutputOptions
 from uer.training.updater import Optimization
 

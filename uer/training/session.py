@@ -7,17 +7,18 @@ from typing import Any
 
 import torch
 
-from uer.data import storage
+from uer import storage
+from uer.distributed.world import World
 from uer.errors import UerError
+from uer.kernels.memory import keeping_freed_memory
+from uer.model.network import Network
+from uer.nn.compiling import accelerate, compiler_fault
 from uer.training import plan
-from uer.training.compute import accelerate, compiler_fault, keeping_freed_memory
 from uer.training.loop import Loop
-from uer.training.network import Network
 from uer.training.output import differences
 from uer.training.reporting import Reporter, Silent
 from uer.training.run import Run
 from uer.training.updater import Updater
-from uer.training.world import World
 
 
 def train(run: Run, world: World, stop: threading.Event, notes: Sequence[str] = ()) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from uer.distributed.world import World
+from uer.model.target import Trainer
 from uer.nn.losses import Term
-from uer.training.target import Trainer
-from uer.training.world import World
 
 
 class Tally:

@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from uer.config import Settings, option, values_of
 from uer.data.batch import Batch
 from uer.data.ranges import derive_seed
+from uer.distributed.world import World
+from uer.kernels.precision import autocast
+from uer.model.network import Network
 from uer.optim.clipping import Clipping
 from uer.registry import OPTIMIZERS
-from uer.training.compute import autocast
-from uer.training.network import Network
+from uer.settings import Settings, option, values_of
 from uer.training.tally import Tally
-from uer.training.world import World
 
 FIRST_LOSS_SCALE = 2.0**14
 STEPS_BEFORE_DOUBLING = 1000

@@ -3,7 +3,7 @@
 import zlib
 
 from uer.interop.huggingface.exporting import Converted
-from uer.training.model_file import ModelFile
+from uer.model.model_file import ModelFile
 
 
 def model_card(file: ModelFile, converted: Converted, name: str) -> bytes:

@@ -7,18 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uer.config import Settings
 from uer.errors import UerError
 from uer.interop.huggingface.families import FAMILIES
 from uer.interop.huggingface.family import Config, Family
 from uer.interop.huggingface.heads import HEADS
 from uer.interop.huggingface.links import WORDS, Link, Links, is_output_matrix
+from uer.model.architecture import choose_encoder
+from uer.model.model_file import ModelFile
 from uer.nn.encoders.transformer import BertEncoder, GptEncoder, TransformerEncoder
 from uer.nn.options import TransformerOptions
 from uer.registry import ENCODERS
+from uer.settings import Settings
 from uer.text.library import LibraryTokenizer
-from uer.training.architecture import choose_encoder
-from uer.training.model_file import ModelFile
 
 
 @dataclass

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from uer.config import Settings, values_of
 from uer.errors import UerError
 from uer.nn.options import TransformerOptions
+from uer.settings import Settings, values_of
 
 Config = dict[str, Any]
 Names = Mapping[str, str]

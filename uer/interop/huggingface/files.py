@@ -8,7 +8,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from uer.data import storage
+from uer import storage
 from uer.errors import UerError
 from uer.interop.huggingface.family import Config
 from uer.text.base import Tokenizer

@@ -8,12 +8,12 @@ from pathlib import Path
 import safetensors
 import safetensors.torch
 
-from uer.data.storage import nearest_folder
 from uer.errors import RunError, UerError
 from uer.interop.huggingface.card import is_unedited, model_card
 from uer.interop.huggingface.exporting import Converted
 from uer.interop.huggingface.tokenizer_files import as_json, tokenizer_files
-from uer.training.model_file import ModelFile
+from uer.model.model_file import ModelFile
+from uer.storage import nearest_folder
 
 CARD, CONFIG, WEIGHTS = "README.md", "config.json", "model.safetensors"
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "tokenizer_config.json", "vocab.txt")

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uer.config import values_of
 from uer.data.loader import SequenceOptions
 from uer.data.schema import Schema
 from uer.errors import UerError
@@ -16,9 +15,10 @@ from uer.interop.huggingface.families import FAMILIES, family_of
 from uer.interop.huggingface.family import Config, Family
 from uer.interop.huggingface.heads import HEADS
 from uer.interop.huggingface.links import WORDS, Link, Links, is_output_matrix
+from uer.model.model_file import ModelFile
 from uer.nn.options import TransformerOptions
+from uer.settings import values_of
 from uer.text.base import Tokenizer
-from uer.training.model_file import ModelFile
 
 # Older files store these index and mask buffers, which are not weights.
 CONSTANTS = re.compile(r"(position_ids|token_type_ids|h\.\d+\.attn\.(masked_)?bias)$")

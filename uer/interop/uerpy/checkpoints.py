@@ -8,17 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uer.config import Settings, values_of
 from uer.data.loader import SequenceOptions
 from uer.data.schema import Schema
 from uer.errors import UerError
+from uer.model.architecture import choose_encoder
+from uer.model.model_file import ModelFile
 from uer.nn.encoders.transformer import TransformerEncoder
 from uer.nn.heads import MaskedTokenHead, SequenceHead, VocabularyHead
 from uer.nn.options import TransformerOptions
+from uer.settings import Settings, values_of
 from uer.targets.cls import ClsOptions
 from uer.text.base import Tokenizer
-from uer.training.architecture import choose_encoder
-from uer.training.model_file import ModelFile
 
 LAYER = {
     "self_attn.linear_layers.0": "attention.query",

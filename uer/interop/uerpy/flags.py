@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from typing import Any
 
-from uer.config import Settings, names_of
 from uer.errors import UerError, suggestion
 from uer.registry import ENCODERS, OPTIMIZERS, TARGETS, TOKENIZERS, Registry
+from uer.settings import Settings, names_of
 
 AFRESH = "masks and pairs are drawn while training"
 LOGS = "the log is train.log, in the .logs folder beside the model"

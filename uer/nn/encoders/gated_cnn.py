@@ -7,15 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from uer.config import option
-from uer.data.batch import Batch, Layout
-from uer.data.loader import Visibility
+from uer.data.batch import Batch, Layout, Visibility
+from uer.kernels.dropout import dropout
 from uer.nn.basics import Layer, Linear, Norm, rounded_rows, with_rows
 from uer.nn.cache import Cache
-from uer.nn.dropout import dropout
 from uer.nn.encoder import Encoder, last
 from uer.nn.options import EncoderOptions
 from uer.registry import register_encoder
+from uer.settings import option
 
 
 @dataclass

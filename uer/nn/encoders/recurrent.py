@@ -7,15 +7,14 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from uer.config import option
-from uer.data.batch import Batch
-from uer.data.loader import Visibility
+from uer.data.batch import Batch, Visibility
 from uer.errors import UerError
 from uer.nn.cache import Cache
 from uer.nn.encoder import Encoder, last
 from uer.nn.options import EncoderOptions
 from uer.nn.recurrence import RecurrentLayer
 from uer.registry import register_encoder
+from uer.settings import option
 
 
 @dataclass

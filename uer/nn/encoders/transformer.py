@@ -5,8 +5,7 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from uer.data.batch import Batch, Selection
-from uer.data.loader import Visibility
+from uer.data.batch import Batch, Selection, Visibility
 from uer.errors import UerError
 from uer.nn.cache import Cache
 from uer.nn.encoder import Encoder, last

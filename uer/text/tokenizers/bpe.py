@@ -7,9 +7,9 @@ from typing import Any
 import tokenizers
 from tokenizers import decoders, models, pre_tokenizers, trainers
 
-from uer.config import option
 from uer.errors import UerError
 from uer.registry import register_tokenizer
+from uer.settings import option
 from uer.text.base import SPECIAL_TOKENS
 from uer.text.files import read_lines
 from uer.text.library import LibraryTokenizer

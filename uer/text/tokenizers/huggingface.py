@@ -11,9 +11,9 @@ from typing import Any
 import tokenizers
 from tokenizers import implementations, normalizers, pre_tokenizers
 
-from uer.config import option
 from uer.errors import UerError
 from uer.registry import register_tokenizer
+from uer.settings import option
 from uer.text.files import read_lines
 from uer.text.library import LibraryTokenizer
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import sentencepiece
 
-from uer.config import option
 from uer.errors import UerError
 from uer.registry import register_tokenizer
+from uer.settings import option
 from uer.text.base import SPECIAL_TOKENS, Encoded, Tokenizer
 from uer.text.library import marked_piece_bytes
 from uer.text.tokenizers.huggingface import USUAL_SPELLINGS

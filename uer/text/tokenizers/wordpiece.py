@@ -10,8 +10,8 @@ from typing import Any
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
-from uer.config import option
 from uer.registry import register_tokenizer
+from uer.settings import option
 from uer.text.base import SPECIAL_TOKENS
 from uer.text.library import LibraryTokenizer
 from uer.text.vocabulary import (

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
-from uer.batching import Inferring, in_batches
 from uer.data.example import Example
+from uer.inference.batching import Inferring, in_batches
+from uer.model.generation import GenerativeLoss
+from uer.model.search import GenerationOptions, write
 from uer.nn.encoder import Encoder
-from uer.training.generative import GenerativeLoss
-from uer.training.writing import GenerationOptions, write
 
 
 def generate(

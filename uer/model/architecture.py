@@ -4,7 +4,6 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-from uer.config import Settings, option, values_of
 from uer.data.dataset import Dataset
 from uer.data.finished import FinishedDataLoader
 from uer.data.loader import (
@@ -17,11 +16,12 @@ from uer.data.loader import (
 from uer.data.schema import Schema
 from uer.data.stream import LoadedExamples
 from uer.errors import UerError
+from uer.model.network import Network
+from uer.model.target import Target, Trainer
 from uer.nn.encoder import Encoder
 from uer.nn.encoders.transformer import VISIBILITY_OF_MASK
 from uer.registry import ENCODERS, TARGETS
-from uer.training.network import Network
-from uer.training.target import Target, Trainer
+from uer.settings import Settings, option, values_of
 
 SUITABLE = {
     "full": "--encoder bert",

@@ -8,9 +8,9 @@ from torch import nn
 
 from uer.data.batch import Batch
 from uer.errors import UerError
+from uer.model.target import Trainer
 from uer.nn.encoder import Encoder
 from uer.nn.losses import Term
-from uer.training.target import Trainer
 
 
 class Network(nn.Module):

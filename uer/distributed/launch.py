@@ -22,9 +22,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from uer.distributed.placement import Placement, is_loopback
+from uer.distributed.world import World
 from uer.errors import Interrupted, RunError, UerError
-from uer.training.placement import Placement, is_loopback
-from uer.training.world import World
 
 Work = Callable[[World, threading.Event], None]
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)

@@ -9,15 +9,15 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from uer.batching import Inferring, in_batches
-from uer.config import option
+from uer.corpus.encoding import encode_words
 from uer.data.batch import collate
-from uer.data.encoding import encode_words
 from uer.data.example import Example, fitted_lengths
 from uer.data.loader import require_positions, summary_position
 from uer.data.windows import window, window_count
 from uer.errors import UerError
+from uer.inference.batching import Inferring, in_batches
 from uer.nn.encoder import Encoder
+from uer.settings import option
 from uer.targets.cls import ClsLoss, RowLoss
 from uer.targets.ner import NerLoss
 from uer.text.base import Tokenizer

@@ -9,18 +9,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uer.config import Settings, names_of, values_of
-from uer.data import storage
+from uer import storage
 from uer.data.loader import TextOptions
 from uer.data.masking import MaskingOptions
 from uer.data.schema import Schema
 from uer.errors import UerError
+from uer.model.architecture import Architecture, choose_encoder
+from uer.model.network import Network
 from uer.nn.embedding import Embedding
 from uer.nn.heads import VocabularyHead
 from uer.registry import ENCODERS, TARGETS
+from uer.settings import Settings, names_of, values_of
 from uer.text.base import Tokenizer
-from uer.training.architecture import Architecture, choose_encoder
-from uer.training.network import Network
 
 # These change how trained weights are used, but not what they mean.
 ADJUSTABLE = {"dropout", "attention_dropout", "mask", "max_seq_length"}

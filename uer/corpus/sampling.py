@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from uer.data.corpus import Corpus
-from uer.data.encoding import CHARACTERS_PER_LINE, chunks_of
-from uer.data.readers import CorpusReader
+from uer.corpus.encoding import CHARACTERS_PER_LINE, chunks_of
+from uer.corpus.files import Corpus
+from uer.corpus.readers import CorpusReader
 from uer.errors import UerError
 
 MOST_CHARACTERS = 20_000_000

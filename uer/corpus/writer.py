@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike
 
-from uer.data.corpus import Corpus
-from uer.data.encoding import Chunk
+from uer.corpus.encoding import Chunk
+from uer.corpus.files import Corpus
+from uer.corpus.readers import CorpusReader, Line
+from uer.corpus.sources import Source
 from uer.data.ranges import BLOCK
-from uer.data.readers import CorpusReader, Line
 from uer.data.schema import Schema
-from uer.data.sources import Source
 from uer.errors import UerError
 
 

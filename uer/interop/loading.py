@@ -6,9 +6,8 @@ from pathlib import Path
 
 from torch import Tensor
 
+from uer import storage
 from uer.catalogue import ConfigOptions, read_config_path
-from uer.config import Settings
-from uer.data import storage
 from uer.data.dataset import Dataset
 from uer.data.schema import Schema
 from uer.errors import UerError
@@ -17,12 +16,13 @@ from uer.interop.huggingface import files
 from uer.interop.huggingface.families import family_of
 from uer.interop.huggingface.importing import config_for, import_model
 from uer.interop.uerpy import checkpoints, flags
+from uer.model.model_file import ModelFile
 from uer.nn.options import TransformerOptions
+from uer.settings import Settings
 from uer.text.base import Tokenizer
 from uer.text.choice import TokenizerChoice
 from uer.text.tokenizers.huggingface import NoTokenizer
 from uer.training.data import DataOptions
-from uer.training.model_file import ModelFile
 
 NAMING_FLAGS = ("spm_model_path", "vocab_path", "merges_path", "tokenizer", "do_lower_case")
 

@@ -10,14 +10,13 @@ import torch
 
 from uer.data.example import Example
 from uer.errors import UerError
-from uer.nn.products import reusing_weights
+from uer.kernels.memory import inference_batch_tokens
+from uer.kernels.products import reusing_weights
 from uer.text.base import Tokenizer
 
 T = TypeVar("T")
 Inferring = Callable[[], AbstractContextManager[Any]]
 BATCHES_SORTED_TOGETHER = 16
-# More tokens at once only push each other out of a CPU's cache.
-MOST_CPU_TOKENS = 4096
 
 
 def prompts_of(tokenizer: Tokenizer, texts: Iterable[str], limit: int | None) -> Iterator[Example]:
@@ -45,7 +44,7 @@ def in_batches(
 
     Given its `device`, a batch may be made smaller to suit it.
     """
-    most_tokens = MOST_CPU_TOKENS if device and device.type == "cpu" else sys.maxsize
+    most_tokens = inference_batch_tokens(device) if device else sys.maxsize
     numbered = enumerate(examples)
     while window := dict(itertools.islice(numbered, batch_size * BATCHES_SORTED_TOGETHER)):
         batches: list[list[int]] = []

@@ -10,8 +10,8 @@ from typing import Literal
 
 import torch
 
-from uer.config import option
 from uer.errors import UerError
+from uer.settings import option
 
 # Each launcher's variables for the world's size, the rank, the local rank and the local size.
 LAUNCHERS = {

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uer.config import option
 from uer.data.batch import Batch, Layout
 from uer.data.example import Example
 from uer.data.ranges import derive_seed
 from uer.errors import UerError
+from uer.kernels.maxima import row_argmax
+from uer.kernels.products import reusing_weights
+from uer.model.generation import GenerativeLoss
 from uer.nn.cache import Cache
 from uer.nn.encoder import Encoder
-from uer.nn.maxima import row_argmax
-from uer.nn.products import reusing_weights
-from uer.training.generative import GenerativeLoss
+from uer.settings import option
 
 
 @dataclass

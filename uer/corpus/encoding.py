@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uer.data.readers import Line
+from uer.corpus.readers import Line
 from uer.data.schema import Schema
 from uer.errors import RunError
 from uer.plugins import load_plugins

@@ -17,9 +17,9 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import IO, Any, Literal
 
-from uer.config import option
-from uer.data.tables import Field, match_header
+from uer.corpus.tables import Field, match_header
 from uer.errors import UerError
+from uer.settings import option
 from uer.text.files import MAX_LINE_CHARACTERS, decode_lines, is_undecodable
 
 DECOMPRESSORS: dict[str, Callable[..., Any]] = {

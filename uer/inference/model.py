@@ -13,36 +13,38 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from uer import prediction
-from uer.batching import prompts_of
 from uer.catalogue import only
-from uer.config import Settings, option, values_of
 from uer.data.dataset import Dataset
 from uer.data.windows import LengthOptions
+from uer.distributed.placement import DeviceOptions
+from uer.distributed.world import World
 from uer.errors import UerError
 from uer.exporting import Exported, export_file
-from uer.generation import generate
-from uer.mask_filling import Candidate, FillOptions, fill_masks
+from uer.inference import prediction
+from uer.inference.batching import prompts_of
+from uer.inference.generation import generate
+from uer.inference.mask_filling import Candidate, FillOptions, fill_masks
+from uer.inference.prediction import EmbedOptions, PredictOptions, Text, framed_texts
+from uer.interop.loading import open_model
+from uer.kernels.memory import keeping_freed_memory
+from uer.kernels.precision import autocast
+from uer.kernels.products import LaidOut, reusing_weights
+from uer.model.architecture import Architecture, choose_encoder
+from uer.model.generation import DecoderLoss, GenerativeLoss
+from uer.model.model_file import ModelFile
+from uer.model.network import Network
+from uer.model.search import GenerationOptions
 from uer.nn.encoder import Encoder
 from uer.nn.heads import MaskedTokenHead
-from uer.nn.products import LaidOut, reusing_weights
-from uer.opening import open_model
 from uer.plugins import PluginOptions, load_plugins
-from uer.prediction import EmbedOptions, PredictOptions, Text, framed_texts
 from uer.registry import ENCODERS
+from uer.settings import Settings, option, values_of
 from uer.targets.cls import RowLoss
 from uer.targets.ner import NerLoss
-from uer.training.architecture import Architecture, choose_encoder
 from uer.training.budget import BatchOptions
-from uer.training.compute import PrecisionOptions, autocast, keeping_freed_memory
+from uer.training.compute import PrecisionOptions
 from uer.training.evaluation import evaluate
-from uer.training.generative import DecoderLoss, GenerativeLoss
-from uer.training.model_file import ModelFile
-from uer.training.network import Network
-from uer.training.placement import DeviceOptions
 from uer.training.reporting import read_metrics
-from uer.training.world import World
-from uer.training.writing import GenerationOptions
 
 T = TypeVar("T")
 LONGEST_BY_DEFAULT = 512

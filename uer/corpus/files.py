@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import IO
 
-from uer.data.sources import DAMAGE, Source, SourceOptions
+from uer.corpus.sources import DAMAGE, Source, SourceOptions
 from uer.errors import UerError
 
 

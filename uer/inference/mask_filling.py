@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from uer.batching import Inferring, in_batches, prompts_of
-from uer.config import option
 from uer.data.batch import collate
 from uer.data.example import Example
 from uer.errors import UerError
+from uer.inference.batching import Inferring, in_batches, prompts_of
 from uer.nn.encoder import Encoder
 from uer.nn.heads import MaskedTokenHead
+from uer.settings import option
 from uer.text.base import Tokenizer
 
 

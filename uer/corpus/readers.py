@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from uer.config import NoOptions, option
-from uer.data.sources import Source
-from uer.data.tables import Field
+from uer.corpus.sources import Source
+from uer.corpus.tables import Field
 from uer.errors import UerError
 from uer.registry import register_reader
+from uer.settings import NoOptions, option
 
 TEXT_NAMES = ("text", "text_a", "sentence", "sentence1", "content")
 ABBREVIATIONS = {"mr", "mrs", "ms", "dr", "prof", "st", "no", "vs", "e.g", "i.e", "fig", "jr", "sr"}

@@ -7,12 +7,12 @@ from torch import Tensor
 from uer.data.batch import Batch, collate
 from uer.data.example import Example
 from uer.data.schema import Schema
+from uer.model.target import Loss, Terms
 from uer.nn.cache import Cache
 from uer.nn.decoders import build_decoder
 from uer.nn.encoder import Encoder
 from uer.nn.heads import VocabularyHead
 from uer.nn.transformer import Memory
-from uer.training.target import Loss, Terms
 
 
 class GenerativeLoss(Loss):

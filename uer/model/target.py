@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor, nn
 
-from uer.config import NoOptions, flags_of, for_held_out
 from uer.data.batch import Batch
 from uer.data.loader import DataLoader, LoaderContext, Visibility
 from uer.data.schema import Schema
@@ -16,6 +15,7 @@ from uer.errors import UerError
 from uer.nn.encoder import Encoder
 from uer.nn.losses import Term
 from uer.registry import TARGETS
+from uer.settings import NoOptions, flags_of, for_held_out
 
 Terms = Mapping[str, Term | Tensor]
 Outcomes = Mapping[str, list[tuple[np.ndarray, np.ndarray]]]

@@ -3,10 +3,10 @@
 import dataclasses
 from collections.abc import Iterator, Mapping
 
-from uer.data.corpus import Corpus
-from uer.data.readers import TEXT_NAMES, LabelledOptions, LabelledReader
-from uer.data.sources import Source
-from uer.data.tables import column_name
+from uer.corpus.files import Corpus
+from uer.corpus.readers import TEXT_NAMES, LabelledOptions, LabelledReader
+from uer.corpus.sources import Source
+from uer.corpus.tables import column_name
 from uer.errors import UerError
 
 INPUT_NAMES = (*TEXT_NAMES, "source", "src", "tokens", "words")

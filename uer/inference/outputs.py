@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from uer.data.storage import nearest_folder, replacing
+from uer.storage import nearest_folder, replacing
 
 # What a spreadsheet would run as a formula. A signed number is harmless.
 FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]*(e[+-]?\d+)?$)")

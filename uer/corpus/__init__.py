@@ -1,0 +1,1 @@
+"""From users' corpus files to a dataset."""

@@ -1,0 +1,1 @@
+"""The target API, the network that targets make, and its file."""
