@@ -6,9 +6,18 @@ import platform
 import statistics
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import torch
+
+import uer
+from uer.commands import pretrain
+from uer.commands.flags import checked, read_settings
+from uer.commands.run.prepare import DatasetStore, prepare
+from uer.commands.run.resolve import resolve
+from uer.training.data import RunData
+from uer.training.spec import RunSpec
 
 ROOT = Path(__file__).parent.parent
 
@@ -28,6 +37,21 @@ def command(verb: str, **flags: object) -> list[str]:
 
 def run(verb: str, **flags: object) -> None:
     subprocess.run(command(verb, **flags), check=True, stdout=subprocess.DEVNULL)
+
+
+def run_data(**flags: object) -> tuple[RunSpec, RunData]:
+    """The examples that `pretrain` would get from these flags. They must name datasets."""
+    with tempfile.TemporaryDirectory() as folder:
+        flags |= {"output_model_path": Path(folder, "model.bin")}
+        settings = checked(read_settings(flags), pretrain.sections())
+        spec = prepare(*resolve(settings), DatasetStore()).spec
+    return spec, RunData.open(spec)
+
+
+def keywords(model: uer.Model) -> dict:
+    """The settings that decided a model's examples, apart from its files."""
+    stored = torch.load(model.file.name, mmap=True, weights_only=True)["identity"]
+    return stored["settings"] | {"batch_size": stored["update_size"]}
 
 
 def metrics(model: Path, split: str) -> list[dict]:

@@ -4,18 +4,18 @@ import pickle
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from unittest import mock
 
+import common
 import torch
 from race import Laps
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import uer
 from uer.data.batch import Batch
 from uer.kernels.memory import keeping_freed_memory
 from uer.kernels.products import project
 from uer.model.network import Network
-from uer.training.compute import PrecisionOptions
-from uer.training.loop import Loop
+from uer.training.options import PrecisionOptions
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 DTYPE = torch.float32 if PrecisionOptions().resolve(DEVICE.type) == "fp32" else torch.bfloat16
@@ -63,19 +63,22 @@ def flops_per_text(verb: str, model: uer.Model, texts: list[str], flags: dict) -
 
 def train(verb: str, flags: dict, job_path: Path, laps: Laps) -> None:
     """The whole loop is timed: building batches, clipping and reports too."""
-    update = Loop._update
+    tokens = [batch.token_count for batch in pickle.loads(job_path.read_bytes()).batches]
+    register_optimizer_step_post_hook(lambda *_: laps(tokens[laps.done]))
+    getattr(uer, verb)(**flags)
 
-    def timed(loop: Loop, batches: list[Batch], agreed) -> None:
-        if not laps.done:
-            all_batches = [loop._batches(step, 0.0)[0] for step in range(laps.pace.laps)]
-            flops = sum(flops_per_token(loop.network, b) for b in all_batches) / len(all_batches)
-            job = Job(all_batches, loop.settings, len(loop.run.schema.tokenizer), flops)
-            job_path.write_bytes(pickle.dumps(job))
-        update(loop, batches, agreed)
-        laps(agreed.tokens)
 
-    with mock.patch.object(Loop, "_update", timed):
-        getattr(uer, verb)(**flags)
+def job_of(verb: str, flags: dict, steps: int) -> Job:
+    """The first batches of the run. A trial of one step shows its settings, data and network."""
+    trial = Path(flags["output_model_path"]).with_name("trial.bin")
+    model = getattr(uer, verb)(**flags | {"output_model_path": trial, "total_steps": 1})
+    spec, data = common.run_data(**common.keywords(model), dataset_path=f"{trial}.dataset.pt")
+    starts = range(0, steps * spec.update_size, spec.update_size)
+    batches = [
+        uer.collate(data.stream.examples(range(at, at + spec.update_size), 0.0)) for at in starts
+    ]
+    flops = sum(flops_per_token(model.network, batch) for batch in batches) / steps
+    return Job(batches, model.settings, len(model.tokenizer), flops)
 
 
 def infer(verb: str, model_path: Path, texts: list[str], flags: dict, laps: Laps) -> None:

@@ -13,10 +13,7 @@ from pathlib import Path
 import common
 
 import uer
-from uer.data.dataset import Dataset
 from uer.data.stream import build_examples
-from uer.settings import Settings
-from uer.training.run import Run, RunOptions
 
 ENGLISH = "--corpus_path en_docs.train.txt --vocab_size 8192"
 TINY = "--config_path recipes/modern_tiny"
@@ -46,9 +43,11 @@ PLUGIN_RUNS = {
 
 
 def blind_loss(model: uer.Model) -> float:
-    datasets = [Dataset.open(f"{model.file.name}.dataset.pt")]
-    valid = [Dataset.open(path) for path in Path().glob(f"{model.file.name}.valid.pt")]
-    data = Run(RunOptions(Settings(model.settings), 1, None), datasets, valid).data
+    name = model.file.name
+    valid = [*Path().glob(f"{name}.valid.pt")]
+    _, data = common.run_data(
+        **common.keywords(model), dataset_path=f"{name}.dataset.pt", valid_dataset_path=valid
+    )
 
     def labels(examples) -> dict[str, collections.Counter]:
         counts = collections.defaultdict(collections.Counter)

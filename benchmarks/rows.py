@@ -33,12 +33,12 @@ def compared(results: dict[str, Result], target: float, flops: float) -> list[st
         (statistics.median(ratios(ours, results[mode])), mode) for mode in MODES if mode in results
     )
     share = statistics.median(ratios(ours, ceiling, flops))
-    verdict = "met" if ratio >= target else "met by share" if share >= MET_AT_SHARE else "short"
+    verdict = "met" if ratio >= target else "met by share" if share >= MET_AT_SHARE else "missed"
     return [
         common.spread(ours.rates),
         f"{statistics.median(results[mode].rates):,.0f} {mode}",
         f"{ratio:.2f}x",
-        f"{target:g}x {verdict}" if target else "",
+        f"{target:g}x, {verdict}" if target else "",
         f"{share:.0%} of {statistics.median(ceiling.rates) / 1e9:,.0f}",
     ]
 
@@ -57,10 +57,11 @@ class Training:
         # A long run, of which the start is timed. Peers score no held-out data either.
         flags |= {"total_steps": 100_000, "valid_fraction": 0, "quiet": True} | self.flags
         flags["output_model_path"], job = folder / "model.bin", folder / "job"
+        done = contestants.job_of(self.verb, flags, self.pace.laps)
+        job.write_bytes(pickle.dumps(done))
         ours = functools.partial(contestants.train, self.verb, flags, job)
         theirs = {mode: functools.partial(peers.train, self.peer, mode, job) for mode in modes}
         results = race({"ours": ours, "ceiling": contestants.ceiling} | theirs, self.pace)
-        done = pickle.loads(job.read_bytes())
         if done.vocab_size != flags.get("vocab_size", done.vocab_size):
             sys.exit(f"The corpus gave a vocabulary of only {done.vocab_size:,} tokens.")
         return [
@@ -130,7 +131,7 @@ class TwoProcesses:
                 ]
         share = statistics.median(ratios(results[2], results[1], 0.5))
         alone = f"{2 * statistics.median(results[1].rates):,.0f} twice one"
-        verdict = f"90% {'met' if share >= 0.9 else 'short'}"
+        verdict = f"90%, {'met' if share >= 0.9 else 'missed'}"
         return [common.spread(results[2].rates), alone, f"{share:.0%}", verdict, "", ""]
 
 
@@ -151,5 +152,5 @@ class Wait:
                 next(line for line in process.stdout if line.split()[:1] == [self.sign])
                 waits.append(time.monotonic() - start)
                 process.kill()
-        verdict = "met" if statistics.median(waits) <= self.target else "short"
-        return [f"{common.spread(waits, 2)} s", "", "", f"{self.target:g} s {verdict}", "", ""]
+        verdict = "met" if statistics.median(waits) <= self.target else "missed"
+        return [f"{common.spread(waits, 2)} s", "", "", f"{self.target:g} s, {verdict}", "", ""]

@@ -14,9 +14,6 @@ from pathlib import Path
 import common
 
 import uer
-from uer.catalogue import read_settings
-from uer.data.dataset import Dataset
-from uer.training.run import Run, RunOptions
 
 RARER_LETTERS = string.ascii_lowercase.translate(str.maketrans("", "", "etaoinsrhl"))
 
@@ -76,17 +73,16 @@ def first_step(dataset: Path, target: str) -> float:
 
 
 def loader_speed(dataset: Path, target: str) -> float:
-    run = Run(
-        RunOptions(read_settings({"target": target, "full_sentences": True}), 1, None),
-        [Dataset.open(dataset)],
-        [],
+    _, data = common.run_data(
+        dataset_path=dataset,
+        target=target,
+        **({} if target == "bert" else {"full_sentences": True}),
     )
     speeds = []
     for first in range(0, 10 * 3200, 3200):
         start = time.perf_counter()
         batches = (
-            run.data.stream.examples(range(at, at + 32), 0.0)
-            for at in range(first, first + 3200, 32)
+            data.stream.examples(range(at, at + 32), 0.0) for at in range(first, first + 3200, 32)
         )
         speeds.append(
             sum(uer.collate(each).token_count for each in batches) / (time.perf_counter() - start)

@@ -95,7 +95,7 @@ HEADER = [
     "UER",
     "Peer",
     "Ratio",
-    "Target",
+    "Goal",
     "Share of ceiling (GFLOP/s)",
 ]
 

@@ -20,11 +20,8 @@ import transformers
 from matplotlib.figure import Figure
 
 import uer
-from uer.catalogue import read_settings
-from uer.data.dataset import Dataset
 from uer.data.stream import build_examples
 from uer.kernels.memory import keeping_freed_memory
-from uer.training.run import Run, RunOptions
 
 RECIPE, VOCAB_SIZE, POINTS = "recipes/modern_mini", 8192, 6
 RATES = {
@@ -78,17 +75,14 @@ def tensors(examples, full: bool) -> tuple:
 def train_peer(
     name: str, dataset: Path, seed: int, rate: float, seconds: float, points: int
 ) -> list[dict]:
-    def run(**typed: object) -> Run:
-        settings = read_settings({"config_path": RECIPE, "seed": seed} | typed)
-        return Run(RunOptions(settings, 1, None), [Dataset.open(dataset)], [])
-
-    ours = run(packing=True, mask_rate=0.15 if name == "BERT" else 0.3)
-    held = run().data.held_out[0].examples
+    run = {"config_path": RECIPE, "seed": seed, "dataset_path": dataset}
+    spec, data = common.run_data(**run, packing=True, mask_rate=0.15 if name == "BERT" else 0.3)
+    held = common.run_data(**run)[1].held_out[0].examples
     held = build_examples(held, range(len(held)), key=0)
     held = [tensors(held[at : at + 32], full=False) for at in range(0, len(held), 32)]
-    size, schedule = ours.options.batches.batch_size, ours.options.schedule
+    size, schedule = spec.batches.batch_size, spec.schedule
     torch.manual_seed(seed)
-    peer = Peer(name, len(ours.schema.tokenizer))
+    peer = Peer(name, len(data.schema.tokenizer))
     groups = [
         {
             "params": [p for p in peer.parameters() if (p.dim() > 1) == decays],
@@ -99,7 +93,7 @@ def train_peer(
     optimizer = torch.optim.AdamW(groups, rate, (0.9, 0.98), 1e-6, fused=True)
     curve, elapsed, step, tokens = [], 0.0, 0, 0
     while len(curve) < points:
-        examples = ours.data.stream.examples(range(step * size, (step + 1) * size), 0.0)
+        examples = data.stream.examples(range(step * size, (step + 1) * size), 0.0)
         inputs = tensors(examples, full=all(len(e.tokens) == 128 for e in examples))
         start = time.perf_counter()
         for group in optimizer.param_groups:

@@ -3,7 +3,7 @@
 import importlib
 
 from uer.cli import VERBS
-from uer.cli.parser import default_of, grouped
+from uer.commands.parser import default_of, grouped
 
 
 def reference() -> str:
@@ -15,7 +15,7 @@ def reference() -> str:
     ]
     shown: dict[tuple, str] = {}
     for verb, purpose in VERBS.items():
-        command = importlib.import_module(f"uer.cli.{verb.replace('-', '_')}")
+        command = importlib.import_module(f"uer.commands.{verb.replace('-', '_')}")
         lines += ["", f"## uer {verb}", "", f"{purpose[0].upper()}{purpose[1:]}."]
         repeated: dict[str, list[str]] = {}
         for title, flags, shared in grouped(command.sections()):
@@ -24,7 +24,7 @@ def reference() -> str:
                 repeated.setdefault(first, []).append(title)
                 continue
             lines += ["", f"### {title}"]
-            lines += ["", f"Also `--{'`, `--'.join(shared)}`."] if shared else []
+            lines += ["", f"Also `{'`, `'.join(shared)}`."] if shared else []
             lines += ["", "| Flag | Default | Meaning |", "|---|---|---|"] if flags else []
             for flag in flags:
                 choices = f" ({', '.join(flag.choices)})" if flag.choices else ""

@@ -43,7 +43,7 @@ def main(epochs=16):
     losses = [line["loss_mlm"] for line in model.history if line["split"] == "valid"]
     print("\nHeld-out masked-token loss:", " ".join(f"{loss:.2f}" for loss in losses))
     for question, (candidates,) in zip(QUESTIONS, model.fill_mask(QUESTIONS, top_k=3), strict=True):
-        print(f"{question}\n    " + ", ".join(f"{token} {odds:.0%}" for token, odds in candidates))
+        print(f"{question}\n    " + ", ".join(f"{token} {p:.0%}" for token, p in candidates))
 
 
 if __name__ == "__main__":

@@ -66,6 +66,9 @@ class EntityDataLoader(uer.DataLoader):
 
 
 class EntityLoss(uer.Loss):
+    head_form = "masked_lm"
+    fills_masks = True
+
     def __init__(self, encoder, schema, options):
         super().__init__(encoder, schema, options)
         self.head = uer.MaskedTokenHead(encoder)

@@ -12,9 +12,12 @@ import pytest
 import torch
 
 import uer
+from uer.commands import pretrain
+from uer.commands.flags import checked, read_settings
+from uer.commands.run.resolve import resolve
 from uer.data.loader import LoaderContext, SequenceOptions
 from uer.data.stream import build_examples
-from uer.model.architecture import Objective
+from uer.model.objective import Objective
 from uer.settings import Settings
 
 ROOT = Path(__file__).parent.parent
@@ -105,6 +108,11 @@ def source(dataset, target, training=True, **typed):
         dataset, settings.take(SequenceOptions), objective.visibility[0], training
     )
     return objective.examples(context)
+
+
+def resolved(**typed):
+    """The spec of a `pretrain` command, on the bundled sample unless it is given data."""
+    return resolve(checked(read_settings(typed), pretrain.sections()))[0]
 
 
 def epoch(dataset, target, key=0, **typed):

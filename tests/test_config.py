@@ -1,4 +1,5 @@
 import dataclasses
+import re
 from pathlib import Path
 from typing import Literal
 
@@ -6,11 +7,10 @@ import numpy as np
 import pytest
 
 import uer
-from tests.support import train, write
-from uer.pretraining import pretrain_sections
+from tests.support import ROOT, resolved, train, write
+from uer.commands import pretrain
 from uer.resources import presets, read_config
-from uer.settings import Settings, flags_of
-from uer.training.run import RunOptions
+from uer.settings import Origin, Settings, flags_of
 
 
 @dataclasses.dataclass
@@ -64,6 +64,27 @@ def test_typed_beats_config_beats_dataset_beats_default():
     wanted = {"target": ["mlm"], "seq_length": 9, "mask_rate": 0.3, "dropout": 0, "epochs": None}
     assert {name: model.settings[name] for name in wanted} == wanted
     assert model.file.step == 4
+    shown = " ".join(uer.inspect("model.bin").split())
+    for origin in ("seq_length 9 (dataset)", "mask_rate 0.3 (config file)", "dropout 0.0 (typed)"):
+        assert f"--{origin}" in shown
+
+
+def test_a_layer_never_changes_settings_that_exist():
+    first = Settings({"rate": 0.1})
+    second = first.with_layer(Origin.DATASET, {"rate": 0.2, "count": "many"})
+    assert (first.origins, first.take(Options).count) == ({"rate": Origin.TYPED}, None)
+    with pytest.raises(uer.UerError, match=r"whole number.*From: dataset"):
+        second.take(Options)
+    with pytest.raises(TypeError):
+        first[Origin.TYPED]["rate"] = 0.3
+
+
+def test_help_shows_a_plugins_own_default_for_a_shared_flag(cli):
+    printed = cli("pretrain", "--plugin", ROOT / "tests/release/manual_plugin.py", "--help")[1]
+    shown = re.findall(
+        r"--mask_rate (?:FLOAT [^(]*)?\(default: ([.\d]+)\)", " ".join(printed.split())
+    )
+    assert sorted(shown) == ["0.15", "0.4"]
 
 
 @pytest.mark.parametrize(
@@ -87,7 +108,7 @@ def test_a_flag_that_would_do_nothing_is_refused(documents):
 
 def test_components_that_share_a_flag_agree_on_its_type():
     kinds = {}
-    for _, options in pretrain_sections():
+    for _, options in pretrain.sections():
         for flag in flags_of(options):
             assert kinds.setdefault(flag.name, (flag.kind, flag.is_list)) == (
                 flag.kind,
@@ -97,7 +118,5 @@ def test_components_that_share_a_flag_agree_on_its_type():
 
 @pytest.mark.parametrize("name", [name for name in presets() if not name.startswith("recipes/")])
 def test_every_key_of_a_preset_takes_effect(name):
-    settings = Settings({}, read_config(name))
-    RunOptions(settings, 1, None)
-    assert settings.reject_unused("") == []
-    assert read_config(f"models/{name}_config.json") == settings.config
+    assert resolved(config_path=name).notes == ()
+    assert read_config(f"models/{name}_config.json") == read_config(name)

@@ -1,6 +1,5 @@
 import csv
 import json
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import uer
-from tests.support import SAMPLES, SPECIAL, metrics, random_examples, train, write
-from uer.inference.batching import in_batches
+from tests.support import ROOT, SAMPLES, SPECIAL, metrics, random_examples, train, write
 from uer.targets import metrics as scores
 
 FAST = {"precision": "fp32", "quiet": True, "batch_size": 8, "learning_rate": 3e-3, "dropout": 0}
@@ -168,12 +166,14 @@ def test_fine_tuning_a_tagger_takes_the_steps_that_transformers_takes(source):
 def test_long_texts_go_in_smaller_batches_and_keep_their_order():
     lengths, sizes = [2000, 3, 5000, 3, 2000, 3, 2000, 3], []
 
-    def compute(examples, numbers):
-        sizes.append([len(example.tokens) for example in examples])
-        return numbers
+    def compute(hidden, batch):
+        sizes.append(batch.layout.lengths.tolist())
+        return sizes[-1]
 
-    results = in_batches(random_examples(lengths), 3, compute, nullcontext, torch.device("cpu"))
-    assert list(results) == list(range(8))
+    encoder = uer.Encoder(uer.EncoderOptions(hidden_size=2), 50)
+    encoder.read = lambda batch: {}
+    predictor = uer.Predictor(encoder, None, seq_length=5000, trained_length=5000, batch_size=3)
+    assert list(predictor.map(random_examples(lengths), compute)) == lengths
     assert sizes == [[3, 3, 3], [3, 2000], [2000, 2000], [5000]]
 
 
@@ -195,6 +195,33 @@ def test_a_preset_gives_its_architecture_only(samples):
         128,
         0.00044,
     )
+
+
+def test_an_edited_copy_of_a_preset_is_still_for_pretraining():
+    preset = json.loads((ROOT / "models/bert/tiny_config.json").read_text())
+    run = {"train_path": SAMPLES["labelled"], "epochs": 1, "quiet": True, "overwrite": True}
+    run["config_path"] = write("mine.json", json.dumps(preset | {"layers_num": 1}))
+    assert uer.finetune(**run).settings["learning_rate"] == 0.00044
+    assert uer.finetune(**run, pretraining_config=False).settings["learning_rate"] == 0.0005
+
+
+def test_a_head_keeps_the_row_of_each_label_that_it_knows(source):
+    def tuned(start, name, labels, **flags):
+        write("t.tsv", "".join(f"a b\t{label} O\n" for label in labels))
+        files = {"train_path": "t.tsv", "dev_path": "t.tsv", "output_model_path": name}
+        model = uer.finetune(
+            pretrained_model_path=start, target="ner", **files, **FAST | flags, seq_length=24
+        )
+        return dict(
+            zip(model.schema.names["tag"], model.file.weights["loss.ner.head.weight"], strict=True)
+        )
+
+    first = tuned(source, "first.bin", ["B-X", "B-Y"])
+    second = tuned("first.bin", "second.bin", ["B-A", "B-B", "B-X"], learning_rate=0)
+    assert [name for name in second if name in first and second[name].equal(first[name])] == [
+        "B-X",
+        "O",
+    ]
 
 
 def test_the_pooler_and_the_names_of_columns_carry_over(documents, cli):

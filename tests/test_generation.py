@@ -10,7 +10,7 @@ from tests.support import SAMPLES, SPECIAL, shaken, train
 from tests.support import write as write_file
 from uer.data.schema import Schema
 from uer.model.architecture import Architecture
-from uer.model.search import GenerationOptions, write
+from uer.model.search import GenerationOptions
 from uer.settings import Settings
 from uer.text.choice import TokenizerChoice
 
@@ -41,8 +41,8 @@ class Writer:
     @torch.no_grad()
     def write(self, prompts, **options):
         framed = [uer.Example.framed(self.tokenizer, prompt) for prompt in prompts]
-        return write(
-            self.encoder, self.loss, framed, GenerationOptions(**options), range(len(prompts))
+        return self.loss.generate_ids(
+            self.encoder, framed, GenerationOptions(**options), range(len(prompts))
         )
 
     @torch.no_grad()
@@ -148,5 +148,5 @@ def test_a_trained_model_translates_its_corpus(samples, cli):
         == wanted
     )
     assert uer.load("model.bin").predict(sources) == wanted
-    with pytest.raises(uer.UerError, match="needs bert or mlm"):
+    with pytest.raises(uer.UerError, match="such as mlm"):
         uer.fill_mask("model.bin", "a [MASK]")

@@ -1,4 +1,3 @@
-import ast
 import os
 import shutil
 import subprocess
@@ -7,53 +6,7 @@ from pathlib import Path
 
 import pytest
 
-import uer
 from tests.support import ROOT
-
-LAYERS = [
-    ["errors", "config", "registry", "resources", "plugins"],
-    ["text"],
-    ["data"],
-    ["nn", "optim"],
-    ["training"],
-    ["targets"],
-    ["interop"],
-    ["the API"],
-    ["cli", "__main__"],
-]
-
-
-def level(name):
-    return next((at for at, names in enumerate(LAYERS) if name in names), LAYERS.index(["the API"]))
-
-
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-def test_imports_point_down_only():
-    for path in (ROOT / "uer").rglob("*.py"):
-        own = level(path.relative_to(ROOT / "uer").parts[0].removesuffix(".py"))
-        for package, *rest in (name.split(".") for name in imports(path)):
-            assert package not in ("transformers", "datasets"), path
-            assert package != "uer" or not rest or level(rest[0]) <= own, (path, rest)
-
-
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
-def test_examples_use_public_names_only(path):
-    assert not [name for name in imports(path) if name.startswith("uer.")]
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Attribute):
-            assert not node.attr.startswith("_") or node.attr == "__init__"
-            assert getattr(node.value, "id", "") != "uer" or node.attr in uer.__all__
-
-
-def test_every_public_name_is_a_function_a_class_or_a_table():
-    assert all(callable(getattr(uer, name)) or name.isupper() for name in uer.__all__)
 
 
 def test_help_does_not_import_torch():

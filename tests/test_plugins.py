@@ -88,6 +88,48 @@ def test_sentinels_need_no_new_dataset_and_can_be_generated(documents):
     ) == len(model.tokenizer)
 
 
+DECLARING = """
+import uer
+from uer.targets.cls import ClsDataLoader, ClsOptions
+
+class Loader(ClsDataLoader):
+    term = "mine"
+
+class Loss(uer.Loss):
+    head_form, label_column, input_columns = "classifier", "label", ("title", "body")
+
+    def __init__(self, encoder, schema, options):
+        super().__init__(encoder, schema, options)
+        self.head = uer.SequenceHead(encoder, len(schema.names["label"]))
+
+    def forward(self, hidden, batch):
+        return {"mine": uer.cross_entropy(self.head(hidden["mine"]), batch.labels["mine"])}
+
+    def predict(self, inputs, predictor):
+        examples = (each.predict("mine", 0, at=0) for each in predictor.frame(inputs))
+        for logits in predictor.map(examples, lambda hidden, _: self.head(hidden["mine"])):
+            yield {"label": logits.softmax(0).max().item()}
+
+uer.register_target("mine", Loader, Loss, options=ClsOptions)
+"""
+
+
+def test_a_plugin_declares_its_prediction_its_columns_and_its_export(samples, cli):
+    import transformers
+
+    plugin = write("mine.py", DECLARING)
+    model = train(samples["labelled"], plugin=plugin, target="mine", learning_rate=0.01)
+    write("in.csv", "body,id,title\nis dull,1,the film\n")
+    words = ["--plugin", plugin, "--load_model_path", "model.bin", "--precision", "fp32"]
+    ours = cli("predict", *words, "--test_path", "in.csv")[1].split()[1]
+    pipeline = transformers.pipeline(
+        "text-classification", str(model.export("folder")), device="cpu"
+    )
+    theirs = pipeline({"text": "the film", "text_pair": "is dull"})
+    assert theirs["label"] in model.schema.names["label"]
+    assert float(ours) == pytest.approx(theirs["score"], abs=1e-5)
+
+
 def test_simcse_shares_its_pool_and_never_shrinks_it(documents, capfd):
     run = {
         "plugin": example("simcse"),

@@ -5,7 +5,7 @@ import pytest
 
 import uer
 from tests.support import PLUGIN, SAMPLES, assert_identical, losses, weights, write
-from uer.resources import presets
+from uer.resources import presets, read_config
 
 SHRUNK = {
     "hidden_size": 32,
@@ -31,7 +31,9 @@ def test_each_recipe_learns_when_shrunk(corpus, name):
     uer.pretrain(
         config_path=name, corpus_path=corpus, valid_corpus_path=corpus, eval_steps=12, **SHRUNK
     )
-    for logs in Path("out").glob("*.logs"):
+    stages = list(Path("out").glob("*.logs"))
+    assert len(stages) == len(read_config(name).get("stages", [{}]))
+    for logs in stages:
         first, last = losses(str(logs).removesuffix(".logs"), "valid")
         assert last < first
         assert "do not apply" not in (logs / "train.log").read_text()

@@ -10,9 +10,9 @@ T = TypeVar("T")
 
 
 class Registry(Mapping[str, Any]):
-    def __init__(self, noun: str, built_in: str) -> None:
+    def __init__(self, noun: str, built_in_module: str) -> None:
         self.noun = noun
-        self._built_in = built_in
+        self._built_in_module = built_in_module
         self._entries: dict[str, Any] = {}
         self.modules: dict[str, str] = {}
 
@@ -35,8 +35,11 @@ class Registry(Mapping[str, Any]):
 
         return decorate
 
+    def built_in(self) -> list[str]:
+        return [name for name in self if self.modules[name].startswith("uer.")]
+
     def _load(self) -> dict[str, Any]:
-        importlib.import_module(self._built_in)
+        importlib.import_module(self._built_in_module)
         return self._entries
 
     def __getitem__(self, name: str) -> Any:

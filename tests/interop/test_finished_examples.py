@@ -10,9 +10,9 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 import uer
 from tests.support import SPECIAL, assert_identical, epoch, metrics, shared, train, unmasked, write
+from uer.commands.run.datasets import schema_of_ids
 from uer.data.dataset import Dataset
 from uer.interop.conversion import Conversion
-from uer.interop.loading import schema_of_ids
 from uer.interop.uerpy.datasets import open_pickles
 from uer.settings import Settings
 
@@ -62,10 +62,10 @@ def tfrecord(name, count=1, **changes):
     return name
 
 
-def converted(path, for_lm=False, **given):
-    job = Conversion([str(path)], for_lm)
-    job.schema = schema_of_ids(Settings({"vocab_path": "vocab.txt"} | given), None, "", job.layout)
-    return job.build(Path("unsaved.pt"), quiet=True)
+def converted(path, targets=(), **given):
+    job = Conversion([str(path)], targets)
+    schema = schema_of_ids(job, Settings({"vocab_path": "vocab.txt"} | given), None)
+    return job.build(schema, Path("unsaved.pt"), quiet=True)
 
 
 def served(dataset, **typed):
@@ -104,7 +104,7 @@ TWO = padded([1, 1])
     ],
 )
 def test_each_kind_of_instance_is_recognised_and_served(record, target, wanted):
-    dataset = converted(pickles(record), for_lm=target == "lm")
+    dataset = converted(pickles(record), [target])
     defaults = dataset.content["defaults"]
     assert (defaults["target"], defaults["seq_length"]) == ([target], 8)
     (example,) = served(dataset)
@@ -263,7 +263,7 @@ def test_recorded_datasets(name):
         assert [unmasked(e).tolist() for e in examples] == [r[0][0] for r in golden["records"]]
         return
     # These two become texts, which our own loaders frame.
-    read = open_pickles(path, False).examples() if target in ("cls", "s2s") else examples
+    read = open_pickles(path, ()).examples() if target in ("cls", "s2s") else examples
     for example, ours, row in zip(read, examples, golden["rows"], strict=True):
         row = {k: np.trim_zeros(v, "b") if isinstance(v, list) else v for k, v in row.items()}
         if name == "2024/lm":  # Their last position was scored against padding.

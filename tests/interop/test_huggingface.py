@@ -16,12 +16,12 @@ import torch
 import transformers as hf
 
 import uer
-from uer.catalogue import read_settings
+from uer.commands.flags import read_settings
 from uer.data.schema import Schema
-from uer.exporting import export_file
-from uer.interop.loading import open_model, open_schema
+from uer.interop.loading import open_model, open_model_with, open_schema
 from uer.model.architecture import Architecture
-from uer.model.model_file import ModelFile, continue_from
+from uer.model.model_file import ModelFile
+from uer.model.transfer import SourceModel, continue_from
 from uer.settings import Settings
 from uer.text.choice import TokenizerChoice
 
@@ -104,6 +104,14 @@ def build(folder, sample=None, **settings):
     schema = Schema(tokenizer, names={"label": ["bad", "good", "so-so"]})
     weights = scrambled(architecture.network(schema)).state_dict()
     return ModelFile("model.bin", architecture.values, schema, weights)
+
+
+def export_file(file, path, **flags):
+    return uer.Model(file).export(path, **flags)
+
+
+def as_source(file):
+    return SourceModel(file.name, file.settings, file.schema, "", lambda: file.weights)
 
 
 def example(file, *texts):
@@ -238,7 +246,7 @@ def test_a_bare_state_dict(tmp_path, config):
     )
     flags = {"vocab_path": tmp_path / "in/vocab.txt"}
     flags["config_path"] = tmp_path / ("ours.json" if config == "ours" else "in/config.json")
-    file = open_model(str(path), read_settings({} if config == "beside" else flags))
+    file = open_model_with(str(path), read_settings({} if config == "beside" else flags)).file
     assert_close(logits(file, "mlm"), theirs(source, file))
 
 
@@ -252,7 +260,7 @@ def test_a_bare_state_dict_asks_for_what_it_lacks(tmp_path):
         (config | {"vocab_path": tmp_path / "short.txt"}, "19 tokens, but the tokenizer has 18"),
     ]:
         with pytest.raises(uer.UerError, match=message):
-            open_model(str(tmp_path / "bare.pt"), read_settings(flags))
+            open_model_with(str(tmp_path / "bare.pt"), read_settings(flags))
 
 
 def test_a_head_is_tied_only_if_its_matrix_is(tmp_path):
@@ -278,7 +286,10 @@ def test_a_model_without_a_head_gets_none(tmp_path, family):
 def test_tensors_without_a_place_are_reported(tmp_path):
     publish(tmp_path, "albert", hf.AutoModelForPreTraining)
     file = open_model(str(tmp_path))
-    _, transfer = continue_from(file, Architecture(Settings(OURS | file.inherited())), file.schema)
+    source = as_source(file)
+    _, transfer = continue_from(
+        source, Architecture(Settings(OURS | source.inherited())), file.schema
+    )
     modules = {name.rpartition(".")[0] for name in transfer.unused}
     assert modules == {"albert.pooler", "sop_classifier.classifier"} and not transfer.new
 
@@ -380,7 +391,7 @@ def test_a_hub_name_fetches_only_what_is_needed(tmp_path, monkeypatch):
     monkeypatch.setattr(hub, "snapshot_download", snapshot)
     monkeypatch.setattr(hub, "hf_hub_download", single)
     assert len(open_schema("someone/model").tokenizer) == len(VOCABULARY)
-    assert read_settings({"config_path": "someone/model"}).config["layers_num"] == 3
+    assert read_settings({"config_path": "someone/model"}).given["layers_num"] == 3
     assert all(name.endswith((".json", ".txt")) for name in asked)
     file = open_model("someone/model")
     assert [name for name in asked if "model" in name] == ["model.safetensors"]
@@ -528,7 +539,7 @@ def test_tokens_that_targets_added_keep_their_ids(tmp_path, name):
     flags = {"vocab_path": tmp_path / "v.txt"} if name == "repeated line" else {"tokenizer": name}
     base = build(tmp_path, SAMPLE, **flags)
     schema = Schema(base.schema.tokenizer.with_added(["<x>", "<y>"]))
-    network, _ = continue_from(base, Architecture(Settings(base.settings)), schema)
+    network, _ = continue_from(as_source(base), Architecture(Settings(base.settings)), schema)
     file = dataclasses.replace(base, schema=schema, weights=network.state_dict())
     exported = hf.AutoTokenizer.from_pretrained(export_file(file, tmp_path / "out").path)
     size = len(schema.tokenizer)

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 
 import uer
 from tests.support import SPECIAL, shared, train, weights, write
-from uer.catalogue import read_settings
-from uer.interop.loading import open_model
+from uer.commands.flags import read_settings
+from uer.interop.loading import open_model_with
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 WORDS = [*SPECIAL, *"abcdefghijklmno"]
@@ -160,7 +160,7 @@ def recorded(name):
     folder = shared(f"uer-py/models/{name}")
     given = {"config_path": folder / "config.json", "vocab_path": shared("uer-py/vocab.txt")}
     return folder, uer.Model(
-        open_model(str(folder / "model.bin"), read_settings(given)), "cpu", "fp32"
+        open_model_with(str(folder / "model.bin"), read_settings(given)).file, "cpu", "fp32"
     )
 
 

@@ -5,25 +5,19 @@ import warnings
 import pytest
 
 import uer
+from tests import support
 from tests.support import SAMPLES, SPECIAL, shared, train, write
-from uer.catalogue import read_settings, require_known
-from uer.cli import pretrain
-from uer.cli.parser import parse
+from uer.commands import pretrain
+from uer.commands.parser import parse
 from uer.interop.uerpy import flags
 from uer.settings import Settings
-from uer.training.run import RunOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SMALL = "--hidden_size 16 --layers_num 1 --total_steps 1 --batch_size 2 --device cpu --quiet"
 
 
 def resolved(line):
-    settings = read_settings(parse("pretrain", "", pretrain, shlex.split(line)))
-    require_known(settings, pretrain.sections())
-    options = RunOptions(settings, 1, None)
-    settings.take(uer.catalogue.ConfigOptions)
-    settings.reject_unused("this run")
-    return options.values
+    return support.resolved(**parse("pretrain", "", pretrain, shlex.split(line))).values
 
 
 @pytest.fixture
@@ -100,9 +94,8 @@ def test_help_shows_none_of_their_names(cli):
 
 
 def test_a_name_that_a_plugin_has_is_left_to_it():
-    settings = Settings({"label_smoothing": 0.1, "dup_factor": 2})
-    flags.translate(settings, ["label_smoothing"])
-    assert settings.typed == {"label_smoothing": 0.1}
+    theirs = Settings({"label_smoothing": 0.1, "dup_factor": 2})
+    assert flags.translate(theirs, ["label_smoothing"])[0].given == {"label_smoothing": 0.1}
 
 
 @pytest.mark.parametrize(

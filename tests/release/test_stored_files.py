@@ -75,6 +75,14 @@ def test_a_checkpoint_resumes_by_its_command(name):
     resumes_as_recorded(name, **RUNS[name]["flags"])
 
 
+@pytest.mark.parametrize("name", [name for name in RUNS if name != "stages"])
+def test_a_checkpoint_resumes_by_its_path_alone(name):
+    """So no later change of a default can strand it."""
+    flags = RUNS[name]["flags"]
+    kept = ("output_model_path", "plugin", "device", "quiet")
+    resumes_as_recorded(name, **{key: flags[key] for key in kept if key in flags})
+
+
 def test_a_checkpoint_of_an_earlier_stage_resumes():
     for name in ("model.bin", "model.bin-3", "model.bin.stage1"):
         os.remove(f"stages/{name}")

@@ -38,6 +38,23 @@ def test_how_an_update_is_divided_changes_no_loss(documents, split):
         assert divided == pytest.approx(whole, rel=1e-3)
 
 
+def test_sharding_divides_the_moments_and_recomputation_runs_layers_twice(documents):
+    def seen(rank):
+        return json.loads(Path(f"rank{rank}.json").read_text())
+
+    probe = {
+        "plugin": Path(__file__).with_name("probe.py"),
+        "target": "probe",
+        "optimizer": "probe",
+    }
+    train(documents, "plain.bin", **probe)
+    plain = seen(0)
+    train(documents, **probe, world_size=2, sharding="optimizer", activation_checkpointing=True)
+    assert [each["sublayer_calls"] for each in (plain, seen(0), seen(1))] == [1, 2, 2]
+    assert seen(0)["moments"] + seen(1)["moments"] == plain["moments"]
+    assert 0.3 < seen(0)["moments"] / plain["moments"] < 0.7
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_bf16_follows_the_fp32_curve(documents, device):
     run = {"total_steps": 200, "report_steps": 50, "learning_rate": 1e-3, "device": device}
@@ -61,8 +78,9 @@ def test_gradients_are_reduced_once_for_each_update():
     from uer.data.dataset import Dataset
     from uer.distributed.world import World
     from uer.model.architecture import Architecture
+    from uer.optim.optimization import Optimization
     from uer.settings import Settings
-    from uer.training.updater import Optimization, Updater
+    from uer.training.step import Updater
 
     dataset = Dataset.open(uer.preprocess(corpus_path=SAMPLES["documents"]).name)
     architecture = Architecture(Settings({"hidden_size": 8, "layers_num": 1}))
@@ -84,7 +102,7 @@ def test_gradients_are_reduced_once_for_each_update():
             done.set_result(bucket.buffer())
             return done
 
-        updater.wrapped.register_comm_hook(None, count)
+        updater.parallel.wrapped.register_comm_hook(None, count)
         updater.backward([batch] * 3, batch.counts, seed=0)
     finally:
         torch.distributed.destroy_process_group()

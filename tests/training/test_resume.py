@@ -38,6 +38,22 @@ def rewind(step, source="whole.bin"):
     shutil.copytree(f"{source}.logs", "model.bin.logs")
 
 
+def is_saving():
+    return any(Path().glob(".model.bin*.partial"))
+
+
+def freeze_inside_a_save(process):
+    """A save can end between seeing it and the signal, so look again while all stand still."""
+    while True:
+        while not is_saving():
+            assert process.poll() is None
+        os.killpg(process.pid, signal.SIGSTOP)
+        time.sleep(0.1)
+        if is_saving():
+            return
+        os.killpg(process.pid, signal.SIGCONT)
+
+
 @pytest.mark.parametrize("world_size", [1, 2])
 def test_sigkill_at_random_moments_changes_no_bit(documents, world_size):
     """Set UER_TEST_KILLS=20 for the long form. Every other kill strikes during a save."""
@@ -53,13 +69,12 @@ def test_sigkill_at_random_moments_changes_no_bit(documents, world_size):
         if kill % 2:
             time.sleep(rng.uniform(0, 0.05))
         else:
-            while not list(Path().glob(".*.partial")):
-                assert process.poll() is None
+            freeze_inside_a_save(process)
         os.killpg(process.pid, signal.SIGKILL)
         process.communicate()
         assert process.returncode == -signal.SIGKILL
-        in_saves += bool(list(Path().glob(".*.partial")))
-    print(f"{in_saves} of {KILLS} kills struck during a save")
+        in_saves += is_saving()
+    assert in_saves >= KILLS / 2
     uer.pretrain(**run, output_model_path="model.bin", quiet=True)
     assert_identical("model.bin", "whole.bin")
     assert_identical("model.bin-best", "whole.bin-best")
@@ -267,7 +282,7 @@ def test_a_streak_of_failures_stops_the_run_and_keeps_the_last_good_checkpoint(
 
 
 def test_fp16_lowers_its_loss_scale_until_updates_pass(documents, monkeypatch):
-    monkeypatch.setattr("uer.training.updater.FIRST_LOSS_SCALE", 2.0**24)
+    monkeypatch.setattr("uer.optim.loss_scaling.FIRST_LOSS_SCALE", 2.0**24)
     train(documents, precision="fp16", total_steps=16)
     train(documents, "fp32.bin", total_steps=16, learning_rate=0)
     skipped = metrics()[-1]["skipped"]

@@ -9,7 +9,7 @@ import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,28 +47,9 @@ def chunks_of(lines: Iterable[Line]) -> Iterator[list[Line]]:
         yield chunk
 
 
-def encode_words(
-    tokenizer: Tokenizer, lines: Sequence[Sequence[str]]
-) -> tuple[Encoded, np.ndarray]:
-    """Lines that come as words, and the number of tokens in each word."""
-    # Tokenizers that mark spaces need to see the one before a word.
-    words = [" " * (index > 0) + word for line in lines for index, word in enumerate(line)]
-    ids, _, word_lengths = tokenizer.encode_lines(words)
-    # Even a word of invisible characters needs a token to carry its tag.
-    if not word_lengths.all():
-        ids = np.insert(ids, word_lengths.cumsum()[word_lengths == 0], tokenizer.id("unk"))
-        word_lengths = word_lengths.clip(min=1)
-    word_offsets = np.append(0, word_lengths.cumsum())
-    starts = np.zeros(len(ids), bool)
-    starts[word_offsets[:-1]] = True
-    return Encoded(
-        ids, starts, np.diff(word_offsets[np.cumsum([0, *map(len, lines)])])
-    ), word_lengths
-
-
 def _encode(schema: Schema, texts: list[str], is_target: np.ndarray, tagged: bool) -> Chunk:
     if tagged:
-        encoded, word_lengths = encode_words(schema.tokenizer, [text.split() for text in texts])
+        encoded, word_lengths = schema.tokenizer.encode_words([text.split() for text in texts])
         return Chunk(encoded, word_lengths, _unknown(schema.tokenizer, encoded))
     if schema.own_target_tokenizer is None:
         encoded = schema.tokenizer.encode_lines(texts)

@@ -50,7 +50,9 @@ class CorpusReader:
 
 @dataclass
 class TextFieldOptions:
-    text_field: str | None = option(None, "the column or JSON field that holds the text")
+    text_field: str | None = option(
+        None, "the column or JSON field that holds the text", names="column"
+    )
 
 
 @dataclass
@@ -110,8 +112,10 @@ def split_sentences(text: str) -> Iterator[str]:
 
 @dataclass
 class LabelledOptions(TextFieldOptions):
-    text_b_field: str | None = option(None, "the column that holds a pair's second text")
-    label_field: str | None = option(None, "the column that holds the label")
+    text_b_field: str | None = option(
+        None, "the column that holds a pair's second text", names="column"
+    )
+    label_field: str | None = option(None, "the column that holds the label", names="column")
 
 
 @register_reader("labelled")
@@ -165,7 +169,7 @@ class ScoredReader(LabelledReader):
 
 @dataclass
 class TaggedOptions(TextFieldOptions):
-    label_field: str | None = option(None, "the column that holds the label")
+    label_field: str | None = option(None, "the column that holds the label", names="column")
 
 
 @register_reader("tagged")
@@ -184,8 +188,8 @@ class TaggedReader(CorpusReader):
 
 @dataclass
 class ParallelOptions:
-    source_field: str | None = option(None, "the column that holds the source text")
-    target_field: str | None = option(None, "the column that holds the target text")
+    source_field: str | None = option(None, "the column that holds the source text", names="column")
+    target_field: str | None = option(None, "the column that holds the target text", names="column")
 
 
 @register_reader("parallel")

@@ -40,7 +40,9 @@ SPREADSHEET_QUOTED = re.compile(r'"([^"]*(?:""[^"]*)+)"')
 class SourceOptions:
     """Corpus files"""
 
-    corpus_path: list[str] = option([], "files, folders or globs; may be gzip, bzip2, xz or zip")
+    corpus_path: list[str] = option(
+        [], "files, folders or globs; may be gzip, bzip2, xz or zip", names="file"
+    )
     corpus_format: Literal["auto", "text", "tsv", "csv", "jsonl", "parquet"] = option(
         "auto", "auto goes by each file's extension, and takes any other file as text"
     )

@@ -25,6 +25,7 @@ class Dataset:
         self.layout: str = content["layout"]
         self.fingerprint: str = content["fingerprint"]
         self.summary: dict[str, Any] = content["summary"]
+        self.defaults: dict[str, Any] = content["defaults"]
         self.schema = Schema.from_state(content)
         self.tokens: np.ndarray = content["tokens"].numpy()
         self.line_offsets: np.ndarray = content["line_offsets"].numpy()

@@ -112,6 +112,10 @@ class DataLoader:
         noun = "records" if self.texts.whole_records else "lines"
         return [f"{left_out:,} {noun} are empty or outside the length filters"] if left_out else []
 
+    def require_positions(self, flag: str, length: int) -> None:
+        """Refuses a length, given as `flag`, that the model has too few positions for."""
+        require_positions(flag, length, self.context.position_limit)
+
     def frame(self, *spans: range) -> Example:
         """`[CLS] first [SEP]`, and `second [SEP]` if there is a second stretch of tokens."""
         tokens = self.dataset.tokens

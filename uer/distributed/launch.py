@@ -15,7 +15,7 @@ import threading
 import time
 import traceback
 import urllib.parse
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ import torch.distributed as dist
 from uer.distributed.placement import Placement, is_loopback
 from uer.distributed.world import World
 from uer.errors import Interrupted, RunError, UerError
+from uer.plugins import load_plugins
 
 Work = Callable[[World, threading.Event], None]
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
@@ -37,19 +38,23 @@ MEMORY_ADVICE = (
 
 
 class LostContact(RunError):
-    """Only an echo of what went wrong in another process."""
+    """Another process failed first, and its error is the one to show."""
 
 
-def launch(placement: Placement, work: Work) -> bool:
-    """Runs `work` as each of this command's ranks. One rank starts no child.
+def launch(placement: Placement, work: Work, plugins: Sequence[str] = ()) -> bool:
+    """Runs `work` as each of this command's ranks. A single rank runs in this process.
 
-    Returns whether a stop signal came too late to interrupt the work.
+    Spawned ranks import `plugins` before they unpickle `work`. Returns whether a stop signal came
+    too late to interrupt the work.
     """
     if not placement.spawns:
         return _run_rank(next(iter(placement.ranks)), placement, placement.rendezvous or "", work)
     with tempfile.TemporaryDirectory(prefix="uer-") as folder:
         children = torch.multiprocessing.start_processes(
-            _child, (placement, folder, work), len(placement.ranks), join=False
+            _child,
+            (placement, folder, plugins, pickle.dumps(work)),
+            len(placement.ranks),
+            join=False,
         ).processes
         try:
             return _supervise(dict(zip(placement.ranks, children, strict=True)), Path(folder))
@@ -108,7 +113,9 @@ def _supervise(children: dict[int, Any], folder: Path) -> bool:
     return signalled.is_set()
 
 
-def _child(index: int, placement: Placement, folder: str, work: Work) -> None:
+def _child(
+    index: int, placement: Placement, folder: str, plugins: Sequence[str], pickled_work: bytes
+) -> None:
     rank = list(placement.ranks)[index]
 
     def fail(error: BaseException) -> None:
@@ -128,6 +135,8 @@ def _child(index: int, placement: Placement, folder: str, work: Work) -> None:
     parent = multiprocessing.parent_process()
     if parent and parent.is_alive():
         try:
+            load_plugins(plugins)
+            work = pickle.loads(pickled_work)
             _run_rank(rank, placement, placement.rendezvous or f"file://{folder}/store", work)
         except Exception as error:
             fail(error)
@@ -140,7 +149,7 @@ def _run_rank(rank: int, placement: Placement, rendezvous: str, work: Work) -> b
         world = _connect(rank, placement, rendezvous)
         with _on_stop_signal(stop.set):
             work(world, stop)
-            return world.total([stop.is_set()])[0] > 0
+            return world.all_sum([stop.is_set()])[0] > 0
 
 
 @contextlib.contextmanager
@@ -171,8 +180,8 @@ def _connect(rank: int, placement: Placement, rendezvous: str) -> World:
         # A later run in one process, such as the next stage, cannot meet at the same store again.
         return World(rank, size, device, _control_group())
     if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(torch.get_num_threads() // placement.neighbours, 1))
-    if placement.neighbours == size or is_loopback(rendezvous):
+        torch.set_num_threads(max(torch.get_num_threads() // placement.local_size, 1))
+    if placement.local_size == size or is_loopback(rendezvous):
         loopback = "lo0" if sys.platform == "darwin" else "lo"
         os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
     how: dict[str, Any] = {"init_method": rendezvous}

@@ -57,7 +57,7 @@ class Placement:
     world_size: int
     ranks: dict[int, int]
     """The ranks that this command runs, each with the index of its device."""
-    neighbours: int
+    local_size: int
     """How many processes share this machine."""
     device_type: str
     backend: str
@@ -69,11 +69,16 @@ class Placement:
     def spawns(self) -> bool:
         return len(self.ranks) > 1
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether this command runs every rank."""
+        return len(self.ranks) == self.world_size
+
 
 def place(
     options: LaunchOptions, may_use_cpu: bool = False, env: Mapping[str, str] = os.environ
 ) -> Placement:
-    """Refuses an impossible layout before any process starts or connects."""
+    """Refuses an impossible placement before any process starts or connects."""
     launcher = next(
         (
             name
@@ -84,9 +89,9 @@ def place(
     )
     rendezvous: str | None
     if launcher:
-        size, ranks, neighbours, rendezvous = _under_launcher(launcher, options, env)
+        size, ranks, local_size, rendezvous = _under_launcher(launcher, options, env)
     else:
-        size, ranks, neighbours, rendezvous = _by_flags(options)
+        size, ranks, local_size, rendezvous = _by_flags(options)
     device = options.device_type()
     if device == "cuda":
         found = torch.cuda.device_count()
@@ -95,7 +100,7 @@ def place(
         if (needed := max(ranks.values()) + 1) > found:
             if not (may_use_cpu and options.device == "auto" and not launcher):
                 raise UerError(
-                    f"This layout needs {needed} GPUs on this machine, which has {found}. "
+                    f"These ranks need {needed} GPUs on this machine, which has {found}. "
                     "Lower --world_size, or use --device cpu."
                 )
             device = "cpu"
@@ -103,7 +108,7 @@ def place(
         raise UerError("--backend nccl needs GPUs. Leave it out, or use --backend gloo.")
     default = "nccl" if device == "cuda" else "gloo"
     backend = default if options.backend == "auto" else options.backend
-    return Placement(size, ranks, neighbours, device, backend, rendezvous, launcher)
+    return Placement(size, ranks, local_size, device, backend, rendezvous, launcher)
 
 
 def _by_flags(options: LaunchOptions) -> tuple[int, dict[int, int], int, str | None]:
@@ -132,7 +137,7 @@ def _under_launcher(
     launcher: str, options: LaunchOptions, env: Mapping[str, str]
 ) -> tuple[int, dict[int, int], int, str]:
     # Slurm spells the local size like "8(x2)".
-    size, rank, local_rank, neighbours = (
+    size, rank, local_rank, local_size = (
         int(re.split(r"\D", env.get(name, "1"))[0]) for name in LAUNCHERS[launcher]
     )
     if options.gpu_ranks or options.world_size not in (None, size):
@@ -142,9 +147,9 @@ def _under_launcher(
     job = [env[name] for name in ("SLURM_JOB_ID", "SLURM_STEP_ID") if name in env]
     if launcher == "torchrun":
         rendezvous = "env://"
-    elif neighbours == size and launcher == "mpirun" and "PMIX_SERVER_TMPDIR" in env:
+    elif local_size == size and launcher == "mpirun" and "PMIX_SERVER_TMPDIR" in env:
         rendezvous = f"file://{env['PMIX_SERVER_TMPDIR']}/uer-{env.get('PMIX_NAMESPACE', '')}"
-    elif neighbours == size and launcher == "srun":
+    elif local_size == size and launcher == "srun":
         name = "-".join([*job, env.get("SLURM_RESTART_COUNT", "0")])
         rendezvous = f"file://{tempfile.gettempdir()}/uer-{os.getuid()}-{name}"
     elif options.master_ip:
@@ -157,7 +162,7 @@ def _under_launcher(
         rendezvous = f"tcp://{host}:{20000 + (int(job[0]) * 16 + int(job[-1])) % 10000}"
     else:
         raise UerError(f"Under {launcher}, give rank 0's address as --master_ip tcp://host:port.")
-    return size, {rank: local_rank}, neighbours, rendezvous
+    return size, {rank: local_rank}, local_size, rendezvous
 
 
 def _address(given: str) -> str:

@@ -24,14 +24,24 @@ class World:
     control: Any = None
     """A gloo group, so that agreeing on a number never waits for a GPU."""
 
-    def total(self, values: list[float]) -> list[float]:
+    @property
+    def generator(self) -> torch.Generator:
+        """The one that dropout draws from on this rank's device."""
+        on_gpu = self.device.type == "cuda"
+        return (
+            torch.cuda.default_generators[self.device.index] if on_gpu else torch.default_generator
+        )
+
+    def all_sum(self, values: list[float]) -> list[float]:
+        """Each value summed over the ranks."""
         if self.size == 1:
             return values
         sums = torch.tensor(values, dtype=torch.float64)
         dist.all_reduce(sums, group=self.control)
         return sums.tolist()
 
-    def everyones(self, value: T) -> list[T]:
+    def all_gather(self, value: T) -> list[T]:
+        """Every rank's value, in the order of the ranks."""
         values = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value, group=self.control)
@@ -52,7 +62,7 @@ class World:
                 outcome = action()
             except UerError as error:
                 outcome = error
-        outcome = self.everyones(outcome)[0]
+        outcome = self.all_gather(outcome)[0]
         if isinstance(outcome, UerError):
             raise outcome
         return outcome

@@ -58,12 +58,13 @@ def names_examples(path: str) -> bool:
 
 
 class Conversion:
-    """Files for one target that become one dataset. `schema` must be set before `build`."""
+    """Files for one target that become one dataset. They hold bare ids, and so need a schema."""
 
-    schema: Schema
+    is_repeatable = True
 
-    def __init__(self, paths: Sequence[str], for_lm: bool) -> None:
-        self.for_lm = for_lm
+    def __init__(self, paths: Sequence[str], targets: Sequence[str] = ()) -> None:
+        """The run's `targets` decide where a file could have been made for either of two."""
+        self.targets = targets
         self.name = paths[0] + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
         found = find_files(paths)
         self.files = [*filter(_is_example_file, found)]
@@ -75,20 +76,20 @@ class Conversion:
         # A record's length can look like a pickle's start, but only it has a checksum.
         if tfrecord.is_tfrecord(_start(path)):
             return tfrecord.open_tfrecord(path)
-        return datasets.open_pickles(path, self.for_lm)
+        return datasets.open_pickles(path, self.targets)
 
-    def signature(self) -> str:
+    def signature(self, schema: Schema) -> str:
         """Changes whenever the dataset would."""
         stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in self.files]
-        tokenizers = self.schema.tokenizer, self.schema.target_tokenizer
+        tokenizers = schema.tokenizer, schema.target_tokenizer
         return json.dumps([self.defaults, stamps, [each.fingerprint for each in tokenizers]])
 
-    def build(self, destination: Path, quiet: bool) -> Dataset:
+    def build(self, schema: Schema, destination: Path, quiet: bool) -> Dataset:
         """The dataset, held in nameless scratch files beside its destination until it is saved."""
         folder = storage.nearest_folder(destination)
         left_out = collections.Counter({"files that hold no examples": self.other_files})
         try:
-            writer = _Writer(folder, self.schema, self.layout)
+            writer = _Writer(folder, schema, self.layout)
             with tqdm(desc="Converting", unit=" examples", disable=quiet or None) as bar:
                 for path, examples in self._chunks():
                     left_out["empty examples"] += len(examples) - writer.add_examples(

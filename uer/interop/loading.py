@@ -1,16 +1,16 @@
 """Opens the model or tokenizer at a path that a user gave, whichever tool wrote it."""
 
 import contextlib
-import warnings
+from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from uer import storage
-from uer.catalogue import ConfigOptions, read_config_path
-from uer.data.dataset import Dataset
 from uer.data.schema import Schema
 from uer.errors import UerError
+from uer.interop.configs import ConfigOptions, read_config_path
 from uer.interop.conversion import names_examples
 from uer.interop.huggingface import files
 from uer.interop.huggingface.families import family_of
@@ -18,23 +18,34 @@ from uer.interop.huggingface.importing import config_for, import_model
 from uer.interop.uerpy import checkpoints, flags
 from uer.model.model_file import ModelFile
 from uer.nn.options import TransformerOptions
-from uer.settings import Settings
+from uer.settings import Origin, Settings
 from uer.text.base import Tokenizer
 from uer.text.choice import TokenizerChoice
 from uer.text.tokenizers.huggingface import NoTokenizer
-from uer.training.data import DataOptions
-
-NAMING_FLAGS = ("spm_model_path", "vocab_path", "merges_path", "tokenizer", "do_lower_case")
 
 
-def open_model(path: str, settings: Settings | None = None) -> ModelFile:
+class Opened(NamedTuple):
+    file: ModelFile
+    used_flags: Collection[str] = ()
+    """Those that supplied what the file lacks."""
+    overruled_keys: Collection[str] = ()
+    """The config keys that the file's tensors decide instead."""
+
+
+def open_model(path: str) -> ModelFile:
+    return open_model_with(path, Settings({})).file
+
+
+def open_model_with(path: str, settings: Settings, dataset_paths: Sequence[str] = ()) -> Opened:
     """`settings` supply the config and the tokenizer of a model that comes without them."""
-    settings = settings or Settings({})
     if files.is_repository(path):
         return _open_repository(path, settings)
-    if tensors := files.read_state_dict(Path(path)):
-        return _open_state_dict(path, tensors, settings)
-    return ModelFile.open(path)
+    tensors = files.read_state_dict(Path(path))
+    if not tensors:
+        return Opened(ModelFile.open(path))
+    if checkpoints.is_checkpoint(tensors):
+        return _open_uer_py(checkpoints.Checkpoint(path, tensors), settings, dataset_paths)
+    return _open_state_dict(path, tensors, settings)
 
 
 def open_schema(path: str) -> Schema:
@@ -46,108 +57,73 @@ def open_schema(path: str) -> Schema:
     return Schema.from_state(storage.load(path, "dataset", "model", "checkpoint"))
 
 
-def _open_repository(name: str, settings: Settings) -> ModelFile:
+def flagged_tokenizer(settings: Settings) -> Tokenizer | None:
+    """The tokenizer that the settings name, unless it would first have to be learned."""
+    if path := settings.given.get("tokenizer_from"):
+        return open_schema(str(path)).tokenizer.without_added()
+    choice = TokenizerChoice.of(settings)
+    return choice.build(()) if choice.files else None
+
+
+def tokenizer_flags(settings: Settings) -> set[str]:
+    """The flags that `flagged_tokenizer` reads."""
+    is_copied = settings.given.get("tokenizer_from")
+    return {"tokenizer_from"} if is_copied else TokenizerChoice.of(settings).flags
+
+
+def _open_repository(name: str, settings: Settings) -> Opened:
     config = files.read_config(name)
     # Weights are the large download, so all that can be refused without them comes first.
     family_of(config, name).options_of(config, name)
     try:
-        # With a tokenizer of its own, the flags describe the corpus's, which may extend it.
-        tokenizer, is_own = files.read_tokenizer(name), True
+        # If it has a tokenizer, the flags describe the corpus's, which may extend that one.
+        tokenizer, used = files.read_tokenizer(name), set()
     except NoTokenizer:
-        if not (flagged := _flagged_tokenizer(settings)):
+        if not (flagged := flagged_tokenizer(settings)):
             raise
-        tokenizer, is_own = flagged, False
-    return import_model(name, config, files.read_weights(name), tokenizer, padded=is_own)
+        tokenizer, used = flagged, tokenizer_flags(settings)
+    return Opened(
+        import_model(name, config, files.read_weights(name), tokenizer, padded=not used), used
+    )
 
 
-def _open_state_dict(path: str, tensors: dict[str, Tensor], settings: Settings) -> ModelFile:
-    """A file of named tensors and nothing else. Their names tell which tool wrote it."""
-    if checkpoints.is_checkpoint(tensors):
-        return _open_uer_py(checkpoints.Checkpoint(path, tensors), settings)
-    folder = Path(path).parent
-    if config_path := settings.take(ConfigOptions).config_path:
-        config = read_config_path(config_path)
-    elif (folder / "config.json").is_file():
-        config = files.read_config(str(folder))
-    else:
+def _open_state_dict(path: str, tensors: dict[str, Tensor], settings: Settings) -> Opened:
+    config = _config_of_weights(path, settings)
+    if config is None:
         raise UerError(f"{path} holds weights but no settings. Give its config as --config_path.")
     if not files.is_config(config):
-        config = config_for(
-            Settings(settings.typed, config).take(TransformerOptions), tensors, path
-        )
-    flagged = _flagged_tokenizer(settings)
-    tokenizer = flagged or files.read_tokenizer(str(folder))
-    return import_model(path, config, tensors, tokenizer, padded=not flagged)
+        options = settings.with_layer(Origin.CONFIG, config).take(TransformerOptions)
+        config = config_for(options, tensors, path)
+    flagged = flagged_tokenizer(settings)
+    tokenizer = flagged or files.read_tokenizer(str(Path(path).parent))
+    return Opened(
+        import_model(path, config, tensors, tokenizer, padded=not flagged),
+        tokenizer_flags(settings),
+    )
 
 
-def _open_uer_py(checkpoint: checkpoints.Checkpoint, settings: Settings) -> ModelFile:
-    folder, config = Path(checkpoint.name).parent, settings.config
-    beside = str(folder / "config.json") if (folder / "config.json").is_file() else None
-    if not config and (config_path := settings.take(ConfigOptions).config_path or beside):
-        config = read_config_path(config_path)
-    described = Settings({}, config)
-    flags.translate(described, ours=["encoder"])
-    described.typed = settings.typed
-    for name in checkpoints.DECIDED_BY_TENSORS:
-        settings.config.pop(name, None)
-        described.config.pop(name, None)
-    tokenizer = _flagged_tokenizer(settings) or files.read_tokenizer(str(folder))
+def _open_uer_py(
+    checkpoint: checkpoints.Checkpoint, settings: Settings, dataset_paths: Sequence[str]
+) -> Opened:
+    config = settings[Origin.CONFIG] or _config_of_weights(checkpoint.name, settings) or {}
+    described, _ = flags.translate(Settings({}).with_layer(Origin.CONFIG, config), ours=["encoder"])
+    described = described.without(Origin.CONFIG, checkpoints.DECIDED_BY_TENSORS)
+    described = described.with_layer(Origin.TYPED, settings[Origin.TYPED])
+    tokenizer = flagged_tokenizer(settings) or files.read_tokenizer(
+        str(Path(checkpoint.name).parent)
+    )
     # A vocabulary does not say how text is split, but a dataset that was made with it does.
-    for path in settings.take(DataOptions).dataset_path[:1]:
+    for path in dataset_paths[:1]:
         if not names_examples(path):
             with contextlib.suppress(UerError):
                 own = open_schema(path).tokenizer.without_added()
-                tokenizer = own if _same_vocabulary(own, tokenizer) else tokenizer
-    return checkpoint.model_file(described, tokenizer)
+                tokenizer = own if own.has_vocabulary_of(tokenizer) else tokenizer
+    file = checkpoint.model_file(described, tokenizer)
+    return Opened(file, tokenizer_flags(settings), checkpoints.DECIDED_BY_TENSORS)
 
 
-def schema_of_ids(settings: Settings, known: Schema | None, name: str, layout: str) -> Schema:
-    """For files of bare ids: what the flags name, or else what a model or a dataset has."""
-    tokenizer = _flagged_tokenizer(settings)
-    if known and (tokenizer is None or _same_vocabulary(tokenizer, known.tokenizer)):
-        tokenizer = known.tokenizer.without_added()
-    if tokenizer is None:
-        raise UerError(
-            f"{name} holds ids but no vocabulary. Give the one it was made with as --vocab_path."
-        )
-    if layout != "parallel":
-        return Schema(tokenizer)
-    target = _finished(TokenizerChoice.of_target(settings))
-    return Schema(tokenizer, target or (known.own_target_tokenizer if known else None))
-
-
-def confirm_tokenizers(settings: Settings, dataset: Dataset) -> None:
-    """A dataset has its tokenizers, so flags that name them may only agree."""
-    given = {k: v for k, v in (settings.config | settings.typed).items() if k not in settings.taken}
-    for side, own in (("", dataset.schema.tokenizer), ("tgt_", dataset.schema.target_tokenizer)):
-        named = {name: given[side + name] for name in NAMING_FLAGS if side + name in given}
-        flagged = _flagged_tokenizer(Settings(named))
-        if flagged and not _same_vocabulary(flagged, own):
-            raise UerError(
-                f"{dataset.name} was made with another vocabulary ({own.description()}). Leave "
-                f"out --{side}{next(iter(named))}, or preprocess the corpus again with it."
-            )
-        for name in (side + name for name in named if side + name in settings.typed):
-            settings.taken.add(name)
-            warnings.warn(
-                f"--{name} is not needed: {dataset.name} has its tokenizer ({own.description()}).",
-                stacklevel=2,
-            )
-
-
-def _same_vocabulary(first: Tokenizer, second: Tokenizer) -> bool:
-    return first.own_pieces() == second.own_pieces()
-
-
-def _flagged_tokenizer(settings: Settings) -> Tokenizer | None:
-    """The tokenizer that the settings name, if they name a finished one."""
-    if path := (settings.config | settings.typed).get("tokenizer_from"):
-        settings.taken.add("tokenizer_from")
-        return open_schema(str(path)).tokenizer.without_added()
-    return _finished(TokenizerChoice.of(settings))
-
-
-def _finished(choice: TokenizerChoice | None) -> Tokenizer | None:
-    if choice and any(k.endswith("_path") and path for k, path in vars(choice.options).items()):
-        return choice.build(())
-    return None
+def _config_of_weights(path: str, settings: Settings) -> dict[str, Any] | None:
+    """That of `--config_path`, or else the one beside a file of bare weights."""
+    beside = Path(path).with_name("config.json")
+    name = settings.take(ConfigOptions).config_path or (beside.is_file() and str(beside))
+    return read_config_path(name) if name else None

@@ -1,12 +1,19 @@
-"""The bases for a Loss that can also write text."""
+"""The bases for a Loss that can also generate text."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
 
+import numpy as np
+import torch
 from torch import Tensor
 
-from uer.data.batch import Batch, collate
+from uer.data.batch import Batch, Layout, collate
 from uer.data.example import Example
+from uer.data.ranges import derive_seed
 from uer.data.schema import Schema
+from uer.kernels.products import reusing_weights
+from uer.model.prediction import Predictor
+from uer.model.search import Beam, GenerationOptions, next_tokens
 from uer.model.target import Loss, Terms
 from uer.nn.cache import Cache
 from uer.nn.decoders import build_decoder
@@ -32,11 +39,63 @@ class GenerativeLoss(Loss):
         """The same, after one more token for each sequence."""
         raise NotImplementedError
 
+    @reusing_weights()
+    def generate_ids(
+        self,
+        encoder: Encoder,
+        prompts: list[Example],
+        options: GenerationOptions,
+        numbers: Iterable[int] = (),
+    ) -> list[list[int]]:
+        """Each prompt's new ids. Its number seeds its sample, so batching changes nothing."""
+        end, limit = self.schema.target_tokenizer.id("sep"), encoder.style.position_limit or np.inf
+        starts = np.array([self.prefix_length(prompt) for prompt in prompts])
+        max_lengths = np.minimum(options.max_new_tokens, limit - starts + 1).astype(int)
+        beams = [Beam(end, int(length), options) for length in max_lengths]
+        rngs = [np.random.default_rng(derive_seed(options.seed, number)) for number in numbers]
+        cache = Cache()
+        states = self.first_states(encoder, prompts, cache)
+        # Each row of the cache is one live hypothesis, and a prompt's rows are adjacent.
+        prompt_of_row = np.arange(len(prompts))
+        for step in range(max_lengths.max()):
+            draws = (rngs[prompt].random() for prompt in prompt_of_row)
+            choices = next_tokens(self.head(states), options, draws)
+            parents, chosen = [], []
+            live = np.unique(prompt_of_row, return_index=True, return_counts=True)
+            for prompt, first_row, count in zip(*live, strict=True):
+                for parent, token in beams[prompt].advance(choices[first_row : first_row + count]):
+                    parents.append(first_row + parent)
+                    chosen.append(token)
+            if not parents:
+                break
+            if parents != list(range(len(prompt_of_row))):
+                cache.select(torch.tensor(parents, device=states.device))
+                prompt_of_row = prompt_of_row[parents]
+            tokens = torch.tensor(chosen)
+            layout = Layout.of(np.ones(len(tokens), int), starts[prompt_of_row] + step)
+            batch = Batch(tokens, torch.zeros_like(tokens), layout).to(states.device)
+            states = self.next_states(encoder, batch, cache)
+        return [beam.best for beam in beams]
+
+    def generate(
+        self, prompts: Iterable[Example], predictor: Predictor, options: GenerationOptions
+    ) -> Iterator[str]:
+        """Each prompt's text. That of a language model starts with the prompt itself."""
+
+        def compute(prompts: list[Example], numbers: list[int]) -> Iterator[str]:
+            generated = self.generate_ids(predictor.encoder, prompts, options, numbers)
+            for prompt, ids in zip(prompts, generated, strict=True):
+                prefix = prompt.tokens[1 : self.prefix_length(prompt)].tolist()
+                yield self.schema.target_tokenizer.decode(prefix + ids)
+
+        return predictor.in_batches(prompts, compute)
+
 
 class DecoderLoss(GenerativeLoss):
     """Scores what `DataLoader.predict_text` asks for. Its options must include DecoderOptions."""
 
     term: ClassVar[str]
+    input_columns = ("text",)
 
     def __init__(self, encoder: Encoder, schema: Schema, options: Any) -> None:
         super().__init__(encoder, schema, options)
@@ -47,6 +106,14 @@ class DecoderLoss(GenerativeLoss):
     def forward(self, hidden: dict[str, Tensor], batch: Batch) -> Terms:
         states = self.decoder(batch.decoder, Memory(hidden[self.term], batch.layout))
         return {self.term: self.head.score(states, batch.labels[self.term])}
+
+    def longest_output(self, predictor: Predictor) -> int:
+        return predictor.trained_length
+
+    def predict(self, inputs: Iterable[Any], predictor: Predictor) -> Iterator[dict[str, Any]]:
+        options = GenerationOptions(self.longest_output(predictor), predictor.beam_size)
+        texts = self.generate(predictor.frame(inputs), predictor, options)
+        return ({"label": text} for text in texts)
 
     def prefix_length(self, prompt: Example) -> int:
         return 1

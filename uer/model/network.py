@@ -61,7 +61,7 @@ class Network(nn.Module):
         return {name: param for name, param in self.named_parameters() if param.requires_grad}
 
     def require_gradients(self) -> None:
-        """DDP would otherwise wait for ever for the missing ones, or let the ranks drift apart."""
+        """DDP would otherwise wait forever for the missing ones, or let the ranks drift apart."""
         if unused := [name for name, param in self.trainable().items() if param.grad is None]:
             more = f" and {len(unused) - 3} more" if len(unused) > 3 else ""
             raise UerError(

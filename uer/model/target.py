@@ -1,9 +1,9 @@
 """A target is a DataLoader, a Loss and a Trainer under one name."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from uer.data.batch import Batch
 from uer.data.loader import DataLoader, LoaderContext, Visibility
 from uer.data.schema import Schema
 from uer.errors import UerError
+from uer.model.prediction import Predictor
 from uer.nn.encoder import Encoder
 from uer.nn.losses import Term
 from uer.registry import TARGETS
@@ -20,10 +21,23 @@ from uer.settings import NoOptions, flags_of, for_held_out
 Terms = Mapping[str, Term | Tensor]
 Outcomes = Mapping[str, list[tuple[np.ndarray, np.ndarray]]]
 """For each term that gives guesses, the labels and guesses of each held-out example in order."""
+HeadForm = Literal["classifier", "regressor", "tagger", "masked_lm", "causal_lm", "next_sentence"]
 
 
 class Loss(nn.Module):
-    """A target's heads. It must not keep the encoder as an attribute; the Trainer has that."""
+    """A target's heads. It must not keep the encoder as an attribute; the Trainer has that.
+
+    Only `forward` is needed to train. The rest says what a trained model can do.
+    """
+
+    head_form: ClassVar[HeadForm | None] = None
+    """The standard form of `self.head`, if it has one. An export then includes the head."""
+    label_column: ClassVar[str | None] = None
+    """The dataset's column whose names are the head's classes."""
+    fills_masks: ClassVar[bool] = False
+    """Whether `self.head` scores the token behind a `[MASK]` from that position's own state."""
+    input_columns: ClassVar[tuple[str, ...]] = ()
+    """The columns of a table that `predict` takes. Without any, the target does not predict."""
 
     def __init__(self, encoder: Encoder, schema: Schema, options: Any) -> None:
         super().__init__()
@@ -31,6 +45,10 @@ class Loss(nn.Module):
 
     def forward(self, hidden: dict[str, Tensor], batch: Batch) -> Terms:
         """Each term's loss as a sum over its labels. `hidden[term]` has the states it reads."""
+        raise NotImplementedError
+
+    def predict(self, inputs: Iterable[Any], predictor: Predictor) -> Iterator[dict[str, Any]]:
+        """An output row for each input: a text, or a tuple in the order of `input_columns`."""
         raise NotImplementedError
 
 
@@ -41,6 +59,8 @@ class Trainer:
     """The encoders that cannot see the answer. The first is what the target gets by default."""
     examples_interact: ClassVar[bool] = False
     """Whether an example's loss depends on the others in its batch, as in contrastive learning."""
+    finetuning_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Settings of the target's own whose defaults differ under `finetune`."""
 
     def __init__(self, encoder: Encoder, loss: Any, options: Any) -> None:
         self.encoder, self.loss, self.options = encoder, loss, options
@@ -104,6 +124,21 @@ def register_target(
 def register_combination(name: str, *parts: str) -> None:
     """A name for targets that are trained together, as `--target first second` would."""
     TARGETS.add(name, tuple(t for part in parts for t in TARGETS[part]), _registering_module())
+
+
+def built_in_targets() -> list[Target]:
+    return [part for name in TARGETS.built_in() for part in TARGETS[name]]
+
+
+def target_with_head(form: HeadForm) -> Target:
+    """The built-in target that goes on training an imported head of this form."""
+    return next(target for target in built_in_targets() if target.loss.head_form == form)
+
+
+def as_combination(names: Sequence[str]) -> list[str]:
+    """The value of `--target` for these targets: one name, if a built-in combination has them."""
+    matching = (n for n in TARGETS.built_in() if [part.name for part in TARGETS[n]] == list(names))
+    return list(matching)[:1] or list(names)
 
 
 def _registering_module() -> str:

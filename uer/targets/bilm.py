@@ -6,13 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uer.data.batch import Batch
-from uer.data.example import Example
-from uer.data.loader import DataLoader
-from uer.data.schema import Schema
-from uer.model.target import Loss, Terms, Trainer, register_target
-from uer.nn.encoder import Encoder
-from uer.nn.heads import VocabularyHead
+from uer import (
+    Batch,
+    DataLoader,
+    Encoder,
+    Example,
+    Loss,
+    Schema,
+    Terms,
+    Trainer,
+    VocabularyHead,
+    register_target,
+)
 from uer.targets.lm import LmOptions, perplexity
 
 

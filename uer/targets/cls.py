@@ -1,22 +1,31 @@
 """Classification of a text or a pair of texts."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from uer.data.batch import Batch
-from uer.data.example import Example, fitted_lengths
-from uer.data.loader import RecordDataLoader
-from uer.data.schema import Schema
-from uer.errors import UerError
-from uer.model.target import Loss, Outcomes, Terms, Trainer, register_target
-from uer.nn.encoder import Encoder
-from uer.nn.heads import SequenceHead
-from uer.nn.losses import cross_entropy
-from uer.settings import option
+from uer import (
+    Batch,
+    Encoder,
+    Example,
+    Loss,
+    Outcomes,
+    Predictor,
+    RecordDataLoader,
+    Schema,
+    SequenceHead,
+    Terms,
+    Trainer,
+    UerError,
+    cross_entropy,
+    fitted_lengths,
+    option,
+    register_target,
+)
 from uer.targets.metrics import classification
 
 
@@ -50,7 +59,10 @@ class RowDataLoader(RecordDataLoader):
 
 
 class RowLoss(Loss):
+    """A head on one state for each row."""
+
     term: ClassVar[str]
+    input_columns = ("text", "text_b")
 
     def __init__(self, encoder: Encoder, schema: Schema, options: ClsOptions) -> None:
         super().__init__(encoder, schema, options)
@@ -65,6 +77,11 @@ class RowLoss(Loss):
         # In full precision, since bf16 would round a regression's values to three digits.
         with torch.autocast(states.device.type, enabled=False):
             return self.head(states.float())
+
+    def row_logits(self, inputs: Iterable[Any], predictor: Predictor) -> Iterator[Tensor]:
+        at = self.options.position(predictor.summary_position)
+        examples = (example.predict(self.term, 0, at) for example in predictor.frame(inputs))
+        return predictor.map(examples, lambda hidden, _: self.logits(hidden).cpu())
 
 
 class ClsDataLoader(RowDataLoader):
@@ -86,9 +103,19 @@ class ClsDataLoader(RowDataLoader):
 
 class ClsLoss(RowLoss):
     term = "cls"
+    head_form, label_column = "classifier", "label"
 
     def forward(self, hidden: dict[str, Tensor], batch: Batch) -> Terms:
         return {"cls": cross_entropy(self.logits(hidden), batch.labels["cls"])}
+
+    def predict(self, inputs: Iterable[Any], predictor: Predictor) -> Iterator[dict[str, Any]]:
+        names = self.schema.names["label"]
+        for logits in self.row_logits(inputs, predictor):
+            row: dict[str, Any] = {"label": names[logits.argmax()]}
+            if predictor.output_prob:
+                columns = (f"prob_{name}" for name in names)
+                row.update(zip(columns, logits.softmax(0).tolist(), strict=True))
+            yield row
 
 
 class ClsTrainer(Trainer):

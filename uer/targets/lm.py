@@ -7,16 +7,22 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from uer.data.batch import Batch, collate
-from uer.data.example import Example
-from uer.data.loader import DataLoader, TextOptions
-from uer.data.schema import Schema
-from uer.model.generation import GenerativeLoss
-from uer.model.target import Terms, Trainer, register_target
-from uer.nn.cache import Cache
-from uer.nn.encoder import Encoder
-from uer.nn.heads import VocabularyHead
-from uer.settings import option
+from uer import (
+    Batch,
+    Cache,
+    DataLoader,
+    Encoder,
+    Example,
+    GenerativeLoss,
+    Schema,
+    Terms,
+    TextOptions,
+    Trainer,
+    VocabularyHead,
+    collate,
+    option,
+    register_target,
+)
 
 
 @dataclass
@@ -33,7 +39,8 @@ class LmDataLoader(DataLoader):
     owns_tokens = True
 
     def annotate(self, example: Example, rng: np.random.Generator) -> None:
-        # Where a window cuts a text, no start or end is taught, and each token is scored once.
+        # A window from inside a text starts with the token before it, in place of [CLS], and
+        # predicts no [SEP]. So each token is scored once, and no false start or end is taught.
         if example.before is not None:
             example.tokens[0] = example.before
         labels = example.tokens[1:] if example.after is None else example.tokens[1:-1]
@@ -41,6 +48,8 @@ class LmDataLoader(DataLoader):
 
 
 class LmLoss(GenerativeLoss):
+    head_form = "causal_lm"
+
     def __init__(self, encoder: Encoder, schema: Schema, options: LmOptions) -> None:
         super().__init__(encoder, schema, options)
         self.head = VocabularyHead(encoder, bias=options.has_lmtarget_bias)
@@ -52,9 +61,8 @@ class LmLoss(GenerativeLoss):
         return len(prompt.tokens) - 1
 
     def first_states(self, encoder: Encoder, prompts: list[Example], cache: Cache) -> Tensor:
-        batch = collate([Example(prompt.tokens[:-1]) for prompt in prompts]).to(
-            self.head.weight.device
-        )
+        without_end = [Example(prompt.tokens[:-1]) for prompt in prompts]
+        batch = collate(without_end).to(encoder.device)
         return encoder.extend(batch, cache)[batch.layout.offsets[1:] - 1]
 
     def next_states(self, encoder: Encoder, written: Batch, cache: Cache) -> Tensor:

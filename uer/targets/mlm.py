@@ -5,14 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from uer.data.batch import Batch
-from uer.data.example import Example
-from uer.data.loader import DataLoader, TextOptions
-from uer.data.masking import MaskingOptions
-from uer.data.schema import Schema
-from uer.model.target import Loss, Terms, Trainer, register_target
-from uer.nn.encoder import Encoder
-from uer.nn.heads import MaskedTokenHead
+from uer import (
+    Batch,
+    DataLoader,
+    Encoder,
+    Example,
+    Loss,
+    MaskedTokenHead,
+    MaskingOptions,
+    Schema,
+    Terms,
+    TextOptions,
+    Trainer,
+    register_target,
+)
 
 
 @dataclass
@@ -32,6 +38,9 @@ class MlmDataLoader(DataLoader):
 
 
 class MlmLoss(Loss):
+    head_form = "masked_lm"
+    fills_masks = True
+
     def __init__(self, encoder: Encoder, schema: Schema, options: MlmOptions) -> None:
         super().__init__(encoder, schema, options)
         self.head = MaskedTokenHead(encoder)
@@ -40,8 +49,4 @@ class MlmLoss(Loss):
         return {"mlm": self.head.score(hidden["mlm"], batch.labels["mlm"])}
 
 
-class MlmTrainer(Trainer):
-    pass
-
-
-register_target("mlm", MlmDataLoader, MlmLoss, MlmTrainer, MlmOptions)
+register_target("mlm", MlmDataLoader, MlmLoss, Trainer, MlmOptions)

@@ -1,19 +1,27 @@
 """Tagging: a tag for each word, read from the word's first token."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from uer.data.batch import Batch
-from uer.data.example import Example
-from uer.data.loader import DataLoader
-from uer.data.schema import Schema
-from uer.kernels.dropout import dropout
-from uer.model.target import Loss, Outcomes, Terms, Trainer, register_target
-from uer.nn.basics import Linear
-from uer.nn.encoder import Encoder
-from uer.nn.losses import cross_entropy
+from uer import (
+    Batch,
+    DataLoader,
+    Encoder,
+    Example,
+    Linear,
+    Loss,
+    Outcomes,
+    Predictor,
+    Schema,
+    Terms,
+    Trainer,
+    cross_entropy,
+    dropout,
+    register_target,
+)
 from uer.targets.metrics import entity_scores
 
 
@@ -32,6 +40,10 @@ class NerDataLoader(DataLoader):
 
 
 class NerLoss(Loss):
+    head_form, label_column = "tagger", "tag"
+    input_columns = ("text",)
+    indexed_by = {"head.weight": "classes", "head.bias": "classes"}
+
     def __init__(self, encoder: Encoder, schema: Schema, options: Any) -> None:
         super().__init__(encoder, schema, options)
         self.rate = encoder.style.dropout
@@ -40,6 +52,15 @@ class NerLoss(Loss):
     def forward(self, hidden: dict[str, Tensor], batch: Batch) -> Terms:
         logits = self.head(dropout(hidden["ner"], self.rate, self.training))
         return {"ner": cross_entropy(logits, batch.labels["ner"])}
+
+    def predict(self, inputs: Iterable[Any], predictor: Predictor) -> Iterator[dict[str, Any]]:
+        """An input is spaced words, or a list of them."""
+        names = self.schema.names["tag"]
+        sentences = (text.split() if isinstance(text, str) else text for text in inputs)
+        for logits in predictor.map_words(sentences, self.head):
+            probabilities, tags = logits.float().softmax(1).max(1)
+            row: dict[str, Any] = {"label": [names[tag] for tag in tags.tolist()]}
+            yield row | ({"prob": probabilities.tolist()} if predictor.output_prob else {})
 
 
 class NerTrainer(Trainer):

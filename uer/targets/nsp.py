@@ -5,18 +5,23 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from uer.data.batch import Batch
-from uer.data.example import Example
-from uer.data.pairs import PairDataLoader
-from uer.data.schema import Schema
-from uer.errors import UerError
-from uer.model.target import Loss, Terms, Trainer, register_target
-from uer.nn.encoder import Encoder
-from uer.nn.heads import SequenceHead
-from uer.nn.losses import cross_entropy
-from uer.settings import option
+from uer import (
+    Batch,
+    Encoder,
+    Example,
+    Loss,
+    PairDataLoader,
+    Schema,
+    SequenceHead,
+    Terms,
+    Trainer,
+    UerError,
+    cross_entropy,
+    option,
+    register_target,
+)
 
-TRIES_FOR_A_LOOKALIKE = 8
+TRIES_FOR_A_MATCH = 8
 
 
 @dataclass
@@ -43,7 +48,7 @@ class NspDataLoader(PairDataLoader):
             span = span[int(place * (len(span) - length + 1)) :][:length]
         first, second = self._cut(span, rng)
         if is_random < 0.5:
-            second = self._lookalike(second, self.seq_length - 3 - len(first), rng)
+            second = self._random_second(second, self.seq_length - 3 - len(first), rng)
         return self.frame(first, second).predict("nsp", is_random < 0.5, at=self.summary_position)
 
     def _cut(self, span: range, rng: np.random.Generator) -> tuple[range, range]:
@@ -56,15 +61,18 @@ class NspDataLoader(PairDataLoader):
             at = 1 + int(rng.random() * (len(span) - 1))
         return span[:at], span[at:]
 
-    def _lookalike(self, true: range, room: int, rng: np.random.Generator) -> range:
-        """Text of another document that starts, ends and measures like the true second half."""
+    def _random_second(self, true: range, room: int, rng: np.random.Generator) -> range:
+        """Text of another document, shaped like the true second half so that shape tells nothing.
+
+        It has about the same length, and starts and ends at a line break where the true half does.
+        """
         dataset = self.dataset
         line = dataset.line_at(true.start)
         own = dataset.document(dataset.record_of(line))
         starts_line = dataset.line(line).start == true.start
         ends_line = dataset.line(dataset.line_at(true[-1])).stop == true.stop
-        for _ in range(TRIES_FOR_A_LOOKALIKE):
-            document, start = self._elsewhere(own, rng)
+        for _ in range(TRIES_FOR_A_MATCH):
+            document, start = self._other_document(own, rng)
             line_span = dataset.line(dataset.line_at(start))
             if starts_line:
                 start = line_span.start
@@ -81,8 +89,8 @@ class NspDataLoader(PairDataLoader):
                 return range(start, min(ends, key=lambda end: abs(end - stop)))
         return range(start, stop)
 
-    def _elsewhere(self, own: range, rng: np.random.Generator) -> tuple[range, int]:
-        """Another document, drawn by its length, and a token in it."""
+    def _other_document(self, own: range, rng: np.random.Generator) -> tuple[range, int]:
+        """A random token outside this document, and the document that holds it."""
         tokens = self.texts.tokens
         choice = int(rng.random() * (len(tokens) - len(own)))
         token = tokens[choice]
@@ -91,6 +99,8 @@ class NspDataLoader(PairDataLoader):
 
 
 class NspLoss(Loss):
+    head_form = "next_sentence"
+
     def __init__(self, encoder: Encoder, schema: Schema, options: NspOptions) -> None:
         super().__init__(encoder, schema, options)
         self.head = SequenceHead(encoder, classes=2)
@@ -99,8 +109,4 @@ class NspLoss(Loss):
         return {"nsp": cross_entropy(self.head(hidden["nsp"]), batch.labels["nsp"])}
 
 
-class NspTrainer(Trainer):
-    pass
-
-
-register_target("nsp", NspDataLoader, NspLoss, NspTrainer, NspOptions)
+register_target("nsp", NspDataLoader, NspLoss, Trainer, NspOptions)

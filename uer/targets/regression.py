@@ -1,15 +1,13 @@
 """Regression: a number for a text or a pair of texts."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
-from uer.data.batch import Batch
-from uer.data.schema import Schema
-from uer.model.target import Outcomes, Terms, Trainer, register_target
-from uer.nn.losses import Term
+from uer import Batch, Outcomes, Predictor, Schema, Term, Terms, Trainer, register_target
 from uer.targets.cls import ClsOptions, RowDataLoader, RowLoss
 from uer.targets.metrics import pearson, spearman
 
@@ -26,6 +24,7 @@ class RegressionDataLoader(RowDataLoader):
 
 class RegressionLoss(RowLoss):
     term = "regression"
+    head_form = "regressor"
 
     @staticmethod
     def outputs_for(schema: Schema) -> int:
@@ -35,6 +34,9 @@ class RegressionLoss(RowLoss):
         values = self.logits(hidden)[:, 0]
         loss = F.mse_loss(values, batch.labels["regression"], reduction="sum")
         return {"regression": Term(loss, guesses=values)}
+
+    def predict(self, inputs: Iterable[Any], predictor: Predictor) -> Iterator[dict[str, Any]]:
+        return ({"label": value.item()} for value in self.row_logits(inputs, predictor))
 
 
 class RegressionTrainer(Trainer):

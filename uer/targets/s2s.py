@@ -7,16 +7,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uer.data.example import Example
-from uer.data.loader import RecordDataLoader, require_positions
-from uer.errors import UerError
-from uer.model.generation import DecoderLoss
-from uer.model.search import GenerationOptions, write
-from uer.model.target import Outcomes, Trainer, register_target
-from uer.nn.decoders import DecoderOptions
-from uer.settings import option
+from uer import (
+    DecoderLoss,
+    DecoderOptions,
+    Example,
+    GenerationOptions,
+    Outcomes,
+    Predictor,
+    RecordDataLoader,
+    Trainer,
+    UerError,
+    option,
+    register_target,
+)
 from uer.targets.lm import perplexity
-from uer.text.wordpiece_cache import HAN
+
+HAN = re.compile("[\u3400-\u4dbf\u4e00-\u9fff]")
 
 
 @dataclass
@@ -37,7 +43,7 @@ class S2sDataLoader(RecordDataLoader):
     def check(self) -> None:
         if self.options.bleu and not importlib.util.find_spec("sacrebleu"):
             raise UerError("BLEU needs sacrebleu: pip install sacrebleu. Or pass --bleu false.")
-        require_positions("tgt_seq_length", self.target_length, self.context.position_limit)
+        self.require_positions("tgt_seq_length", self.target_length)
 
     def example(self, index: int, rng: np.random.Generator) -> Example:
         source, target = self.dataset.texts(self.records[index])
@@ -63,8 +69,13 @@ class S2sDataLoader(RecordDataLoader):
 class S2sLoss(DecoderLoss):
     term = "s2s"
 
+    def longest_output(self, predictor: Predictor) -> int:
+        return self.options.tgt_seq_length or predictor.trained_length
+
 
 class S2sTrainer(Trainer):
+    finetuning_defaults = {"bleu": True}
+
     @classmethod
     def best_metric(cls, options: S2sOptions) -> str:
         return "bleu" if options.bleu else "loss"
@@ -88,9 +99,9 @@ class S2sTrainer(Trainer):
             prompts = [
                 loader.source(source) for source, _ in pairs[start : start + options.batch_size]
             ]
-            written += map(decode, write(self.encoder, self.loss, prompts, options))
+            written += map(decode, self.loss.generate_ids(self.encoder, prompts, options))
         references = [decode(dataset.ids(target)) for _, target in pairs]
-        is_chinese = sum(bool(re.search(f"[{HAN}]", text)) for text in references) > len(pairs) / 2
+        is_chinese = sum(bool(HAN.search(text)) for text in references) > len(pairs) / 2
         bleu = sacrebleu.BLEU(tokenize="zh" if is_chinese else "13a", force=True)
         return {"bleu": bleu.corpus_score(written, [references]).score}
 

@@ -127,6 +127,9 @@ class Tokenizer:
         """What decides a text's pieces, apart from the vocabulary."""
         return self.state["name"]
 
+    def has_vocabulary_of(self, other: "Tokenizer") -> bool:
+        return self.own_pieces() == other.own_pieces()
+
     def extends(self, other: "Tokenizer") -> bool:
         """Whether this is the other tokenizer with a larger vocabulary."""
         return self.rules() == other.rules() and set(other.own_pieces()) <= set(self.pieces)
@@ -137,6 +140,21 @@ class Tokenizer:
         if self.special.get("unk") is not None:
             encoded.ids[self.is_special[encoded.ids]] = self.special["unk"]
         return encoded
+
+    def encode_words(self, lines: Sequence[Sequence[str]]) -> tuple[Encoded, np.ndarray]:
+        """Lines that come as words, and the number of tokens in each word."""
+        # Tokenizers that mark spaces need to see the one before a word.
+        words = [" " * (index > 0) + word for line in lines for index, word in enumerate(line)]
+        ids, _, word_lengths = self.encode_lines(words)
+        # Even a word of invisible characters needs a token to carry its tag.
+        if not word_lengths.all():
+            ids = np.insert(ids, word_lengths.cumsum()[word_lengths == 0], self.id("unk"))
+            word_lengths = word_lengths.clip(min=1)
+        word_offsets = np.append(0, word_lengths.cumsum())
+        starts = np.zeros(len(ids), bool)
+        starts[word_offsets[:-1]] = True
+        line_lengths = np.diff(word_offsets[np.cumsum([0, *map(len, lines)])])
+        return Encoded(ids, starts, line_lengths), word_lengths
 
     def encode(self, text: str, *, markers: bool = False) -> list[int]:
         """The ids of one text. With `markers`, special tokens may be spelled out in it."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from uer.errors import UerError
 from uer.registry import TOKENIZERS
-from uer.settings import Settings, names_of, option, values_of
+from uer.settings import Settings, given_names, names_of, option, values_of
 from uer.text.base import Tokenizer
 
 IMPLIED_BY = {
@@ -31,35 +31,47 @@ class TargetTokenizerOptions:
     """A vocabulary of its own for the target side of a parallel corpus"""
 
     tgt_tokenizer: str | None = option(None, "as --tokenizer")
-    tgt_vocab_path: str | None = option(None, "as --vocab_path")
+    tgt_vocab_path: str | None = option(None, "as --vocab_path", names="file")
     tgt_vocab_size: int | None = option(None, "as --vocab_size", minimum=16)
-    tgt_spm_model_path: str | None = option(None, "as --spm_model_path")
-    tgt_tokenizer_path: str | None = option(None, "as --tokenizer_path")
+    tgt_spm_model_path: str | None = option(None, "as --spm_model_path", names="file")
+    tgt_tokenizer_path: str | None = option(None, "as --tokenizer_path", names="file")
     tgt_do_lower_case: bool | None = option(None, "as --do_lower_case")
 
 
-@dataclass
+@dataclass(frozen=True)
 class TokenizerChoice:
+    """A registered tokenizer with its options, before any file or corpus is read."""
+
     name: str
     options: Any
 
     @classmethod
     def of(cls, settings: Settings) -> "TokenizerChoice":
-        given = settings.config | settings.typed
+        given = settings.given
         implied = next((name for flag, name in IMPLIED_BY.items() if given.get(flag)), "bert")
         name = settings.take(TokenizerOptions).tokenizer or implied
         return cls(name, settings.take(TOKENIZERS[name].Options))
 
     @classmethod
     def of_target(cls, settings: Settings) -> "TokenizerChoice | None":
+        """The choice of the `--tgt_` flags, if any is given."""
         values = values_of(settings.take(TargetTokenizerOptions))
-        own = Settings({k.removeprefix("tgt_"): v for k, v in values.items() if v is not None})
-        if not own.typed:
+        given = {k.removeprefix("tgt_"): v for k, v in values.items() if v is not None}
+        if not given:
             return None
-        choice = cls.of(own)
-        if unused := own.typed.keys() - own.taken:
+        choice = cls.of(Settings(given))
+        if unused := given.keys() - choice.flags:
             raise UerError(f"--tgt_{unused.pop()} does not apply to the {choice.name} tokenizer.")
         return choice
+
+    @property
+    def flags(self) -> set[str]:
+        return names_of([TokenizerOptions, type(self.options)])
+
+    @property
+    def files(self) -> list[str]:
+        """Those that it reads. Without any, it learns its vocabulary from the corpus."""
+        return list(given_names(self.options, "file").values())
 
     @staticmethod
     def is_given(values: Mapping[str, Any]) -> bool:

@@ -14,7 +14,7 @@ from uer.text.files import read_lines
 
 @dataclass
 class VocabularyOptions:
-    vocab_path: str | None = option(None, "a vocabulary file with one token per line")
+    vocab_path: str | None = option(None, "a vocabulary file with one token per line", names="file")
     vocab_size: int | None = option(
         None, "learn a vocabulary of at most this size; by default it suits the corpus", minimum=16
     )

@@ -1,45 +1,22 @@
 """A run's datasets: split into training and held-out examples, and mixed."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from uer.data.batch import collate
 from uer.data.dataset import Dataset
 from uer.data.finished import repeats_text
 from uer.data.holdout import hold_out
 from uer.data.schema import Schema
 from uer.data.stream import LoadedExamples, Stream
 from uer.errors import UerError
-from uer.model.architecture import Architecture
-from uer.settings import option
+from uer.training.spec import RunSpec
 
-MOST_SAMPLED_TOKENS = 2**22
-
-
-@dataclass
-class DataOptions:
-    """Data"""
-
-    dataset_path: list[str] = option(
-        [], "one dataset from preprocess.py, or several to mix; or UER-py's, or BERT's TFRecords"
-    )
-    dataset_weights: list[float] = option(
-        [], "each dataset's share of the examples; by default its size", minimum=1e-9
-    )
-    valid_dataset_path: list[str] = option([], "held-out datasets")
-    valid_corpus_path: list[str] = option([], "or a held-out corpus, preprocessed like the data")
-    valid_fraction: float | None = option(
-        None,
-        "hold out this share of whole documents; by default 2%, at most 100,000 tokens",
-        minimum=0,
-        maximum=0.5,
-    )
-
-    def __post_init__(self) -> None:
-        if (self.valid_dataset_path or self.valid_corpus_path) and self.valid_fraction:
-            raise UerError("Give held-out data or --valid_fraction, not both.")
+MOST_SAMPLED_TOKENS, SAMPLED_EXAMPLES = 2**22, 256
 
 
 @dataclass
@@ -51,36 +28,51 @@ class HeldOut:
 
 class RunData:
     def __init__(
-        self,
-        datasets: Sequence[Dataset],
-        valid: Sequence[Dataset],
-        options: DataOptions,
-        architecture: Architecture,
-        schema: Schema,
-        seed: int,
+        self, spec: RunSpec, datasets: Sequence[Dataset], held_out: Sequence[Dataset]
     ) -> None:
-        if options.dataset_weights and len(options.dataset_weights) != len(datasets):
+        weights, first = spec.data.dataset_weights, datasets[0]
+        if weights and len(weights) != len(datasets):
             raise UerError(
                 f"--dataset_weights needs {len(datasets)} numbers, one for each dataset."
             )
-        self.schema, self.architecture = schema, architecture
+        self.architecture, self.update_size = spec.architecture, spec.update_size
+        self.schema = schema = _run_schema(spec, datasets)
         self.fingerprints = [dataset.fingerprint for dataset in datasets]
-        self.valid_fingerprints = [dataset.fingerprint for dataset in valid]
+        self.held_out_fingerprints = [dataset.fingerprint for dataset in held_out]
+        self.input_form = {
+            "has_pairs": len(first.lines) == 2 * len(first.records),
+            "columns": first.summary.get("columns", {}),
+        }
+        """A model stores this, so that prediction asks for the same input."""
         self.notes: list[str] = []
-        owner = datasets[0].name
-        fraction = 0 if valid else options.valid_fraction
-        splits = [self._split(dataset.read_as(schema, owner), fraction) for dataset in datasets]
+
+        fraction = 0 if held_out else spec.data.valid_fraction
+        splits = [self._split(each.read_as(schema, first.name), fraction) for each in datasets]
         self.training = [training for training, _ in splits]
-        weights = options.dataset_weights or [len(examples) for examples in self.training]
-        self.stream = Stream(self.training, weights, seed)
+        weights = weights or [len(examples) for examples in self.training]
+        self.stream = Stream(self.training, weights, spec.batches.seed)
+        self.total_steps = spec.budget.steps(len(self.stream), spec.update_size)
+
         held = [(each, weight) for (_, each), weight in zip(splits, weights, strict=True) if each]
-        for dataset in valid:
-            examples = architecture.examples(dataset.read_as(schema, owner), training=False)
+        for dataset in held_out:
+            examples = self.architecture.examples(
+                dataset.read_as(schema, first.name), training=False
+            )
             held.append((examples, len(examples)))
         paths = [examples.builder.dataset.name for examples, _ in held]
         stems = [Path(path).stem for path in paths]
         names = stems if len(set(stems)) == len(stems) else paths
         self.held_out = [HeldOut(name, *each) for name, each in zip(names, held, strict=True)]
+
+    @classmethod
+    def open(cls, spec: RunSpec) -> "RunData":
+        return cls(spec, [f.open() for f in spec.datasets], [f.open() for f in spec.held_out])
+
+    @functools.cached_property
+    def tokens_per_update(self) -> float:
+        """An estimate, from the first examples."""
+        sample = collate(self.stream.examples(range(SAMPLED_EXAMPLES), progress=0.0))
+        return sample.token_count / SAMPLED_EXAMPLES * self.update_size
 
     def training_tokens(self) -> np.ndarray:
         """An even sample of the tokens that are not held out."""
@@ -95,7 +87,7 @@ class RunData:
     def _split(
         self, dataset: Dataset, fraction: float | None
     ) -> tuple[LoadedExamples, LoadedExamples | None]:
-        # First whole, since a split can make one document pass for two.
+        # The loader checks the whole first, since a split can cut one document into two.
         whole = self.architecture.examples(dataset, training=True)
         if repeats_text(dataset) and fraction != 0:
             cause = f"{dataset.name} repeats its text in several examples"
@@ -121,11 +113,14 @@ class RunData:
         return whole, None
 
 
-def joint_schema(datasets: Sequence[Dataset]) -> Schema:
-    """The first dataset's tokenizers, with the labels of them all."""
+def _run_schema(spec: RunSpec, datasets: Sequence[Dataset]) -> Schema:
+    """The first dataset's tokenizers with any added tokens, and the labels of all datasets."""
     first = datasets[0].schema
     names = {
         column: sorted({name for d in datasets for name in d.schema.names.get(column, ())})
         for column in first.names
     }
-    return Schema(first.tokenizer, first.own_target_tokenizer, names)
+    schema = Schema(first.tokenizer, first.own_target_tokenizer, names)
+    if spec.source:
+        schema = spec.source.schema_for(schema, datasets[0].name)
+    return spec.architecture.objective.extended(schema)

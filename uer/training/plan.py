@@ -1,10 +1,15 @@
-"""What a run says before it starts."""
+"""The plan: what a run says before it starts."""
+
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 
-from uer.distributed.world import World
-from uer.model.network import Network
-from uer.training.run import Run
+from uer.training.data import RunData
+from uer.training.spec import RunSpec
+
+Lines = list[tuple[str, str]]
+"""A label and a text for each."""
 
 
 def parameter_count(network: torch.nn.Module) -> int:
@@ -12,55 +17,64 @@ def parameter_count(network: torch.nn.Module) -> int:
 
 
 def describe(
-    run: Run, network: Network, world: World, precision: str, compiled: bool
-) -> list[tuple[str, str]]:
-    options, architecture = run.options, run.options.architecture
-    batches, sizes = options.batches, architecture.encoder_options
-    threads = f"{torch.get_num_threads()} thread{'s' * (torch.get_num_threads() > 1)}"
-    device = torch.cuda.get_device_name() if world.device.type == "cuda" else f"CPU, {threads}"
-    processes = f"{world.size} processes, each " if world.size > 1 else ""
-    lines = [
-        ("target", architecture.objective.name),
-        (
-            "model",
-            f"{architecture.encoder_name}, {sizes.layers_num} x {sizes.hidden_size}, "
-            f"{len(run.schema.tokenizer):,} tokens, {parameter_count(network):,} parameters",
-        ),
-        (
-            "device",
-            f"{processes}{device}; {precision}; {'compiled' if compiled else 'not compiled'}",
-        ),
-    ]
-    parts = [("data", examples) for examples in run.data.training]
-    for role, examples in (*parts, *(("held out", held.examples) for held in run.data.held_out)):
-        dataset = examples.builder.dataset
-        lines.append(
-            (role, f"{dataset.name}: {len(examples):,} examples, {dataset.token_count:,} tokens")
-        )
-        lines += [("note", note) for note in examples.notes()]
-    lines += [("note", note) for note in run.data.notes]
-    longest, size = architecture.sequences.seq_length, options.update_size
-    update = f"one optimizer update of {size} sequences of up to {longest} tokens"
-    if size > batches.batch_size:
-        factors = batches.batch_size, batches.accumulation_steps, world.size
-        update += " (batch size {} x accumulation {} x world size {})".format(*factors)
-    lines.append(("step", update))
-    if architecture.objective.examples_interact:
-        lines.append(("pool", f"examples interact: each has {size - 1} others as negatives"))
-    tokens = run.tokens_per_update
-    if steps := run.total_steps:
-        epochs = steps * size / len(run.data.stream)
-        length = f"{steps:,} steps, {epochs:,.2f} epochs, about {steps * tokens:,.0f} tokens"
-    else:
-        length = f"{options.budget.train_minutes:g} min, about {tokens:,.0f} tokens a step"
-    schedule = options.schedule
+    spec: RunSpec, data: RunData, network: torch.nn.Module, settings: Mapping[str, Any]
+) -> Lines:
+    """`settings` are the run's, with each `auto` resolved."""
+    model = "{encoder}, {layers_num} x {hidden_size}".format_map(settings)
+    sizes = f"{len(data.schema.tokenizer):,} tokens, {parameter_count(network):,} parameters"
+    optimizer = (
+        "{optimizer}, peak rate {learning_rate:g}, {scheduler} schedule, {warmup:.0%} warm-up"
+    )
     return [
-        *lines,
-        ("length", length),
-        (
-            "optimizer",
-            f"{options.optimization.common.optimizer}, peak rate {schedule.learning_rate:g}, "
-            f"{schedule.scheduler} schedule, {schedule.warmup:.0%} warm-up",
-        ),
-        ("output", str(run.output.final)),
+        ("target", spec.architecture.objective.name),
+        ("model", f"{model}, {sizes}"),
+        ("device", _device(settings)),
+        *_datasets(data),
+        *_update(spec),
+        ("length", _length(spec, data)),
+        ("optimizer", optimizer.format_map(settings)),
+        ("output", spec.output.output_model_path),
     ]
+
+
+def _device(settings: Mapping[str, Any]) -> str:
+    threads = f"{torch.get_num_threads()} thread{'s' * (torch.get_num_threads() > 1)}"
+    device = torch.cuda.get_device_name() if settings["device"] == "cuda" else f"CPU, {threads}"
+    processes = f"{settings['world_size']} processes, each " if settings["world_size"] > 1 else ""
+    compiled = "compiled" if settings["compile"] == "on" else "not compiled"
+    return f"{processes}{device}; {settings['precision']}; {compiled}"
+
+
+def _datasets(data: RunData) -> Lines:
+    parts = [("data", examples) for examples in data.training]
+    parts += [("held out", held.examples) for held in data.held_out]
+    lines = []
+    for role, examples in parts:
+        dataset = examples.builder.dataset
+        sizes = f"{len(examples):,} examples, {dataset.token_count:,} tokens"
+        lines += [(role, f"{dataset.name}: {sizes}"), *(("note", n) for n in examples.notes())]
+    return lines + [("note", note) for note in data.notes]
+
+
+def _update(spec: RunSpec) -> Lines:
+    size, longest = spec.update_size, spec.architecture.sequences.seq_length
+    update = f"one optimizer update of {size} sequences of up to {longest} tokens"
+    if size > spec.batches.batch_size:
+        factors = (
+            spec.batches.batch_size,
+            spec.batches.accumulation_steps,
+            spec.placement.world_size,
+        )
+        update += " (batch size {} x accumulation {} x world size {})".format(*factors)
+    lines = [("step", update)]
+    if spec.architecture.objective.examples_interact:
+        lines.append(("pool", f"examples interact: each has {size - 1} others as negatives"))
+    return lines
+
+
+def _length(spec: RunSpec, data: RunData) -> str:
+    steps, tokens = data.total_steps, data.tokens_per_update
+    if not steps:
+        return f"{spec.budget.train_minutes:g} min, about {tokens:,.0f} tokens a step"
+    epochs = steps * spec.update_size / len(data.stream)
+    return f"{steps:,} steps, {epochs:,.2f} epochs, about {steps * tokens:,.0f} tokens"

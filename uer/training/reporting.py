@@ -51,13 +51,11 @@ def scalars(line: Line) -> Iterator[tuple[str, float]]:
             yield name, value
 
 
-class Silent:
-    """The reporter of every rank but the first."""
-
-    history: list[Line]
+class Reporter:
+    """It says nothing, as every rank but the first should."""
 
     def __init__(self) -> None:
-        self.history = []
+        self.history: list[Line] = []
 
     def say(self, text: str) -> None: ...
 
@@ -66,7 +64,7 @@ class Silent:
     def close(self) -> None: ...
 
 
-class Reporter(Silent):
+class LoggingReporter(Reporter):
     def __init__(self, folder: Path, settings: Line, resumed_step: int | None, quiet: bool) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
@@ -82,7 +80,7 @@ class Reporter(Silent):
         self._warned = False
 
     @contextlib.contextmanager
-    def _harmless(self) -> Iterator[None]:
+    def _ignoring_write_errors(self) -> Iterator[None]:
         """A closed terminal or a full disk is no reason to drop the steps since the last save."""
         try:
             yield
@@ -93,19 +91,19 @@ class Reporter(Silent):
                     print(f"Cannot write the logs: {error}. Training goes on.", file=sys.stderr)
 
     def _append(self, name: str, text: str) -> None:
-        with self._harmless(), open(self.folder / name, "a", encoding="utf-8") as file:
+        with self._ignoring_write_errors(), open(self.folder / name, "a", encoding="utf-8") as file:
             file.write(f"{text}\n")
 
     def say(self, text: str) -> None:
         self._append("train.log", text)
         if not self.quiet:
-            with self._harmless():
+            with self._ignoring_write_errors():
                 print(text, flush=True)
 
     def record(self, line: Line, progress: float, seconds_left: float | None = None) -> None:
         self.history.append(json.loads(as_json(line)))
         self._append("metrics.jsonl", as_json(line))
-        with self._harmless():
+        with self._ignoring_write_errors():
             for name, value in scalars(line):
                 self.board.add_scalar(f"{line['split']}/{name}", value, line["step"])
         figures = [_figure(name, value) for name, value in scalars(line) if _is_shown(name, line)]
@@ -114,7 +112,7 @@ class Reporter(Silent):
         self.say(f"{line['split']}  step {line['step']:>6} {progress:>4.0%}  {'  '.join(figures)}")
 
     def close(self) -> None:
-        with self._harmless():
+        with self._ignoring_write_errors():
             self.board.close()
 
 

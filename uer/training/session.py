@@ -1,8 +1,8 @@
-"""One process's part in a run: agree with the others, build or restore the state, then loop."""
+"""One process's part in a run: build it from its spec, restore any checkpoint, then loop."""
 
 import contextlib
+import dataclasses
 import threading
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,112 +12,142 @@ from uer.distributed.world import World
 from uer.errors import UerError
 from uer.kernels.memory import keeping_freed_memory
 from uer.model.network import Network
+from uer.model.transfer import continue_from
 from uer.nn.compiling import accelerate, compiler_fault
+from uer.nn.initialisation import start_heads, start_layers
 from uer.training import plan
+from uer.training.cadence import NEVER, Cadence, Moment
+from uer.training.checkpoints import Found, RunFiles
+from uer.training.data import RunData
+from uer.training.identity import Identity
 from uer.training.loop import Loop
-from uer.training.output import differences
-from uer.training.reporting import Reporter, Silent
-from uer.training.run import Run
-from uer.training.updater import Updater
+from uer.training.recorder import Recorder
+from uer.training.reporting import LoggingReporter, Reporter
+from uer.training.spec import RunSpec
+from uer.training.step import Updater
+
+# These do not decide the result, but ranks that differed in them would wait for each other forever.
+SAME_ON_ALL_RANKS = (
+    "batch_size", "sharding", "report_steps", "eval_steps", "eval_epochs",
+    "save_checkpoint_steps", "save_checkpoint_minutes",
+)  # fmt: skip
+Checkpoint = dict[str, Any]
 
 
-def train(run: Run, world: World, stop: threading.Event, notes: Sequence[str] = ()) -> None:
-    _require_agreement(run, world)
-    with contextlib.ExitStack() as cleanup:
-        cleanup.callback(run.output.release)
-        cleanup.enter_context(keeping_freed_memory())
-        # A caller's own random numbers go on as if the run had not reseeded them.
-        cleanup.enter_context(
-            torch.random.fork_rng([world.device] if world.device.type == "cuda" else [])
-        )
-        start = world.on_first(run.output.claim)
-        if start.finished:
-            return
-        if start.checkpoint and not start.checkpoint.exists():
-            raise UerError(
-                f"Rank {world.rank} cannot see {start.checkpoint}. To resume on several machines, "
-                "put the output on a file system that they share, or copy that file to each."
-            )
-        saved = storage.load(start.checkpoint, "checkpoint") if start.checkpoint else None
-        network, transfer = run.new_network()
-        if run.options.source:
-            run.options.source.weights = {}  # Or a second copy stays in memory for the whole run.
-        if saved:
-            _restore_weights(network, saved)
-        network.to(world.device).train()
-        choices = _choose(run, network, world, saved)
-        if choices["compile"] == "on" and (fault := compiler_fault(world.device)):
-            choices["compile"], notes = "off", [*notes, f"running without compiling: {fault}"]
-        precision, compiled = choices["precision"], choices["compile"] == "on"
-        accelerate(network, compiled, run.options.compute.activation_checkpointing)
-
-        settings = run.options.values | choices | run.inputs
-        reporter = Silent()
-        if world.rank == 0:
-            resumed_step = saved["step"] if saved else None
-            reporter = Reporter(run.output.logs, settings, resumed_step, run.options.reports.quiet)
-        cleanup.callback(reporter.close)
-        lines = plan.describe(run, network, world, precision, compiled)
-        lines += [("note", note) for note in (*notes, *start.notes)]
-        if saved:
-            lines.append(("resuming", f"at step {saved['step']:,}, from {start.checkpoint}"))
-        elif transfer and run.options.source:
-            lines.append(("weights", f"from {run.options.source.name}: {transfer}"))
-        reporter.say("\n".join(f"{label:<10} {text}" for label, text in lines) + "\n")
-
-        sharded = run.options.compute.sharding == "optimizer"
-        updater = Updater(network, run.options.optimization, world, precision, sharded)
-        loop = Loop(run, updater, reporter, settings, start.best)
-        if saved:
-            loop.restore(saved)
-        del saved
-        loop.train(stop)
+def train(spec: RunSpec, world: World, stop: threading.Event) -> None:
+    data = RunData.open(spec)
+    files = RunFiles(spec, Identity.of(spec, data))
+    _require_same_run_on_all_ranks(spec, files.identity, world)
+    with (
+        contextlib.closing(files),
+        keeping_freed_memory(),
+        # The caller's own random numbers go on as if the run had not reseeded them.
+        torch.random.fork_rng([world.device] if world.device.type == "cuda" else []),
+    ):
+        found = world.on_first(files.claim)
+        if not found.finished:
+            loop = _build_loop(spec, data, files, found, world)
+            with contextlib.closing(loop.recorder.reporter):
+                loop.run(stop)
 
 
-def _require_agreement(run: Run, world: World) -> None:
-    options = run.options
-    own = run.output.identity["settings"] | {"the plugins' source": run.output.identity["plugins"]}
-    # Ranks that save or report at different steps would wait for each other for ever.
-    shared = (
-        "batch_size",
-        "sharding",
-        "report_steps",
-        "eval_steps",
-        "eval_epochs",
-        "save_checkpoint_steps",
+def _build_loop(spec: RunSpec, data: RunData, files: RunFiles, found: Found, world: World) -> Loop:
+    checkpoint = _read_checkpoint(found, world)
+    network, lines = new_network(spec, data)
+    start, evaluated, notes = Moment(), NEVER, [*spec.notes, *found.notes]
+    if checkpoint:
+        _restore_weights(network, checkpoint)
+        start = Moment(checkpoint["step"], checkpoint["elapsed"], checkpoint["tokens"])
+        evaluated = Moment(*checkpoint["evaluated"])
+        lines = [("resuming", f"at step {start.step:,}, from {found.checkpoint}")]
+    network.to(world.device).train()
+
+    precision = _choose_precision(spec, world, checkpoint)
+    compiles = _is_worth_compiling(spec, data, network)
+    if compiles and (fault := compiler_fault(world.device)):
+        compiles = False
+        notes.append(f"running without compiling: {fault}")
+    accelerate(network, compiles, spec.compute.activation_checkpointing)
+    updater = Updater(network, spec.optimization, world, precision, spec.compute.sharding)
+    if checkpoint:
+        updater.restore(checkpoint)
+
+    settings = spec.values | data.input_form
+    settings |= {"precision": precision, "compile": "on" if compiles else "off"}
+    settings |= {"device": world.device.type, "world_size": world.size}
+    reporter = Reporter()
+    if world.rank == 0:
+        resumed_step = start.step if checkpoint else None
+        reporter = LoggingReporter(files.logs, settings, resumed_step, spec.reports.quiet)
+    lines = [*plan.describe(spec, data, network, settings), *(("note", n) for n in notes), *lines]
+    reporter.say("".join(f"{label:<10} {text}\n" for label, text in lines))
+    cadence = Cadence(spec, data, start, evaluated)
+    return Loop(updater, cadence, Recorder(updater, cadence, files, reporter, settings, found.best))
+
+
+def new_network(spec: RunSpec, data: RunData) -> tuple[Network, plan.Lines]:
+    """With the same weights in every process, and what the plan should say of them."""
+    architecture, schema = spec.architecture, data.schema
+    torch.manual_seed(spec.batches.seed % 2**64)
+    if spec.source:
+        network, transfer = continue_from(spec.source, architecture, schema)
+        return network, [("weights", f"from {spec.source.name}: {transfer}")]
+    if spec.init.init == "bert":
+        return architecture.network(schema), []
+    # The encoder comes first, since a Loss may copy it.
+    encoder = architecture.new_encoder(schema)
+    start_layers(encoder)
+    network = architecture.network(schema, encoder)
+    start_heads(network.loss, data.training_tokens(), len(schema.tokenizer))
+    return network, []
+
+
+def _require_same_run_on_all_ranks(spec: RunSpec, identity: Identity, world: World) -> None:
+    shared = {name: spec.values[name] for name in SAME_ON_ALL_RANKS}
+    first, *others = world.all_gather(
+        dataclasses.replace(identity, settings=identity.settings | shared)
     )
-    own |= {name: options.values[name] for name in (*shared, "save_checkpoint_minutes")}
-    first, *others = world.everyones(own)
     for rank, other in enumerate(others, 1):
-        if changed := differences(first, other):
+        changes = other.changes_since(first)
+        if other.plugins != first.plugins:
+            changes.append("the plugins' source differs")
+        if changes:
             raise UerError(
-                f"Rank {rank} does not match rank 0: {'; '.join(changed[:5])}. "
+                f"Rank {rank} does not match rank 0: {'; '.join(changes[:5])}. "
                 "Use the same data and command on every machine."
             )
 
 
-def _restore_weights(network: Network, saved: dict[str, Any]) -> None:
+def _read_checkpoint(found: Found, world: World) -> Checkpoint | None:
+    if found.checkpoint and not found.checkpoint.exists():
+        raise UerError(
+            f"Rank {world.rank} cannot see {found.checkpoint}. To resume on several machines, "
+            "put the output on a file system that they share, or copy that file to each."
+        )
+    return storage.load(found.checkpoint, "checkpoint") if found.checkpoint else None
+
+
+def _restore_weights(network: Network, checkpoint: Checkpoint) -> None:
     try:
-        network.load_state_dict(saved["weights"])
+        network.load_state_dict(checkpoint["weights"])
     except RuntimeError as error:
         raise UerError(
             f"The checkpoint no longer fits the plugin. Pass --overwrite. {error}"
         ) from None
 
 
-def _choose(
-    run: Run, network: Network, world: World, saved: dict[str, Any] | None
-) -> dict[str, Any]:
-    """Settles each `auto`: once for all ranks, and as before if the run resumes on like devices."""
-    compute, device = run.options.compute, world.device.type
-    flops = 6 * plan.parameter_count(network) * run.tokens_per_update * (run.total_steps or 0)
-    compiles = compute.compiles(device, flops / world.size, run.options.budget.train_minutes or 0)
-    precision = compute.resolve(device)
-    if saved and saved["settings"]["device"] == device and compute.precision == "auto":
-        precision = saved["settings"]["precision"]
-    return {
-        "precision": world.everyones(precision)[0],
-        "compile": "on" if compiles else "off",
-        "device": device,
-        "world_size": world.size,
-    }
+def _choose_precision(spec: RunSpec, world: World, checkpoint: Checkpoint | None) -> str:
+    """Rank 0's choice. A run that resumes on the same kind of device keeps the one it had."""
+    precision, before = (
+        spec.compute.resolve(world.device.type),
+        checkpoint and checkpoint["settings"],
+    )
+    if before and before["device"] == world.device.type and spec.compute.precision == "auto":
+        precision = before["precision"]
+    return world.all_gather(precision)[0]
+
+
+def _is_worth_compiling(spec: RunSpec, data: RunData, network: Network) -> bool:
+    tokens_per_rank = data.tokens_per_update * (data.total_steps or 0) / spec.placement.world_size
+    flops = 6 * plan.parameter_count(network) * tokens_per_rank
+    return spec.compute.compiles(spec.placement.device_type, flops, spec.budget.train_minutes or 0)

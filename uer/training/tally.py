@@ -15,7 +15,7 @@ from uer.nn.losses import Term
 class Tally:
     def __init__(self) -> None:
         self.sums: dict[str, Tensor] = {}
-        """For each term: its weighted loss, its loss, its count and, if known, its hits."""
+        """For each term: its weighted loss, its loss, its count and any count of right answers."""
 
     def add(self, scores: Mapping[str, Term], counts: Mapping[str, int]) -> None:
         for term, (loss, correct, weight, _) in scores.items():
@@ -25,10 +25,10 @@ class Tally:
                 term, torch.stack(sums if correct is None else [*sums, correct.detach().double()])
             )
 
-    def merge(self, other: "Tally", counts: Tensor) -> None:
-        """Adds another tally, if it `counts`."""
+    def merge(self, other: "Tally", unless: Tensor) -> None:
+        """`unless` stays a tensor, so that the host does not wait for it."""
         for term, sums in other.sums.items():
-            self._add(term, torch.where(counts, sums, 0))
+            self._add(term, torch.where(unless, 0, sums))
 
     def _add(self, term: str, sums: Tensor) -> None:
         self.sums[term] = self.sums[term] + sums if term in self.sums else sums
@@ -36,7 +36,7 @@ class Tally:
     def metrics(self, world: World, trainers: Iterable[Trainer]) -> dict[str, float]:
         """Means over all processes. A term that counted nothing adds zero."""
         totals: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(1))
-        for part in world.everyones({term: sums.tolist() for term, sums in self.sums.items()}):
+        for part in world.all_gather({term: sums.tolist() for term, sums in self.sums.items()}):
             for term, sums in part.items():
                 totals[term] = totals[term] + sums
         metrics = {"loss": 0.0 if any(sums[2] for sums in totals.values()) else float("nan")}

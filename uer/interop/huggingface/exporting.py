@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,13 +10,14 @@ from torch import Tensor
 from uer.errors import UerError
 from uer.interop.huggingface.families import FAMILIES
 from uer.interop.huggingface.family import Config, Family
-from uer.interop.huggingface.heads import HEADS
+from uer.interop.huggingface.heads import HEADS, PRETRAINING_HEADS
 from uer.interop.huggingface.links import WORDS, Link, Links, is_output_matrix
 from uer.model.architecture import choose_encoder
 from uer.model.model_file import ModelFile
+from uer.model.target import HeadForm
 from uer.nn.encoders.transformer import BertEncoder, GptEncoder, TransformerEncoder
 from uer.nn.options import TransformerOptions
-from uer.registry import ENCODERS
+from uer.registry import ENCODERS, TARGETS
 from uer.settings import Settings
 from uer.text.library import LibraryTokenizer
 
@@ -33,6 +34,15 @@ class Converted:
     @property
     def architecture(self) -> str:
         return self.config["architectures"][0]
+
+
+class OwnHead(NamedTuple):
+    """A head as its target declares it."""
+
+    form: HeadForm
+    target: str
+    labels: tuple[str, ...]
+    is_declared: bool = True
 
 
 def convert(file: ModelFile, family_name: str | None, encoder_only: bool) -> Converted:
@@ -63,11 +73,12 @@ def convert(file: ModelFile, family_name: str | None, encoder_only: bool) -> Con
     modules = (key.split(".")[:-1][:3] or [key] for key in weights if key not in used)
     left_out = dict.fromkeys(map(".".join, modules))
 
-    target = next(iter(heads), None)
-    ending = "Model" if not target else "ForPreTraining" if len(heads) > 1 else HEADS[target].kind
+    first = next(iter(heads), None)
+    head = first and HEADS[first.form]
+    ending = "Model" if not head else "ForPreTraining" if len(heads) > 1 else head.kind
     config |= {"architectures": [family.title + ending], "dtype": "float32"}
-    config |= _label_keys(file, target) if target and HEADS[target].classifies else {}
-    return Converted(options, config, tensors, target and HEADS[target].pipeline, list(left_out))
+    config |= _label_keys(first) if first and HEADS[first.form].classifies else {}
+    return Converted(options, config, tensors, head.pipeline if head else None, list(left_out))
 
 
 def _choose(
@@ -110,27 +121,44 @@ def _family_of_tokenizer(file: ModelFile) -> str:
     return "xlm-roberta" if tokenizer.definition()["model"]["type"] == "Unigram" else "roberta"
 
 
-def _heads(file: ModelFile, links: Links) -> dict[str, list[Link]]:
-    """The heads to export, by their standard targets."""
-    heads, obstacles = {}, []
-    plugins = [owner for owner in file.settings["target"] if owner not in HEADS]
-    for target in HEADS:
-        is_own = any(key.startswith(f"loss.{target}.head.") for key in file.weights)
-        owners = [target] * is_own + (plugins if target == "mlm" else [])
-        if obstacle := _obstacle(file, links, target):
-            obstacles += [obstacle] * is_own
-        elif found := next(filter(None, (_whole(file, links, target, o) for o in owners)), None):
-            heads[target] = found
+def _heads(file: ModelFile, links: Links) -> dict[OwnHead, list[Link]]:
+    """The heads to export, with their tensors."""
+    heads: dict[OwnHead, list[Link]] = {}
+    obstacles = []
+    for head in sorted(_own_heads(file), key=lambda head: list(HEADS).index(head.form)):
+        if obstacle := _obstacle(file, links, head):
+            obstacles += [obstacle] * head.is_declared
+        elif found := _standard_links(file, links, head):
+            heads[head] = found
     if obstacles and not heads:
         raise UerError(f"Cannot export {file.name}: {obstacles[0]}. Pass --encoder_only.")
-    return heads if list(heads) == ["mlm", "nsp"] else dict(list(heads.items())[:1])
+    is_bert = [head.form for head in heads] == PRETRAINING_HEADS
+    return heads if is_bert else dict(list(heads.items())[:1])
 
 
-def _obstacle(file: ModelFile, links: Links, target: str) -> str | None:
-    family, kind = links.family, HEADS[target].kind
+def _own_heads(file: ModelFile) -> list[OwnHead]:
+    """A target that declares no head, or whose plugin is not loaded, may have a masked-LM one."""
+    declared, others = [], []
+    for name in file.settings["target"]:
+        if name not in TARGETS:
+            others.append(name)
+            continue
+        for target in TARGETS[name]:
+            if form := target.loss.head_form:
+                labels = file.schema.names.get(target.loss.label_column, ["score"])
+                declared.append(OwnHead(form, target.name, tuple(labels)))
+            else:
+                others.append(target.name)
+    if any(head.form == "masked_lm" for head in declared):
+        return declared
+    return declared + [OwnHead("masked_lm", name, (), is_declared=False) for name in others]
+
+
+def _obstacle(file: ModelFile, links: Links, head: OwnHead) -> str | None:
+    family, kind, target = links.family, HEADS[head.form].kind, head.target
     if kind not in family.heads:
         return f"transformers' {family.name} has no head like that of --target {target}"
-    given = file.settings | {"has_lmtarget_bias": "loss.lm.head.bias" in file.weights}
+    given = file.settings | {"has_lmtarget_bias": f"loss.{target}.head.bias" in file.weights}
     allowed = {name: [value] for name, value in family.head_needs.get(kind, {}).items()}
     allowed |= {"pooling": ["auto", "first"]} if kind == "ForSequenceClassification" else {}
     for name, values in allowed.items():
@@ -139,32 +167,29 @@ def _obstacle(file: ModelFile, links: Links, target: str) -> str | None:
     return None
 
 
-def _whole(file: ModelFile, links: Links, target: str, owner: str) -> list[Link]:
-    """The links of a head, if `owner` has just the standard one, and on the encoder."""
-    head = links.head(target, len(_labels(file, target)), owner)
-    own = {key for key in file.weights if key.startswith(f"loss.{owner}.")}
-    stored = {key for key in own if key.startswith(f"loss.{owner}.head.")}
-    if stored != {key for link in head for key in link.ours}:
+def _standard_links(file: ModelFile, links: Links, head: OwnHead) -> list[Link]:
+    """None unless the stored head has exactly the standard form, and reads the encoder."""
+    wanted = links.head(head.form, len(head.labels), head.target)
+    own = {key for key in file.weights if key.startswith(f"loss.{head.target}.")}
+    stored = {key for key in own if key.startswith(f"loss.{head.target}.head.")}
+    if stored != {key for link in wanted for key in link.ours}:
         return []
     # With a second network in the Loss, as in ELECTRA, the head may read that one's states.
-    has_network = any(key.endswith(WORDS.removeprefix("encoder")) for key in own)
-    tied = (k for link in head if is_output_matrix(link) for k in link.ours)
+    has_network = not head.is_declared and any(
+        k.endswith(WORDS.removeprefix("encoder")) for k in own
+    )
+    tied = (k for link in wanted if is_output_matrix(link) for k in link.ours)
     untied = links.options.tie_weights and not all(
         torch.equal(file.weights[key], file.weights[WORDS]) for key in tied
     )
-    fits = all(link.is_in(file.weights) for link in head)
-    return head if fits and not (has_network or untied) else []
+    fits = all(link.is_in(file.weights) for link in wanted)
+    return wanted if fits and not (has_network or untied) else []
 
 
-def _labels(file: ModelFile, target: str) -> list[str]:
-    column = HEADS[target].labels
-    return file.schema.names[column] if column else ["score"]
-
-
-def _label_keys(file: ModelFile, target: str) -> Config:
-    labels = _labels(file, target)
-    keys = {"id2label": dict(enumerate(labels)), "label2id": {n: i for i, n in enumerate(labels)}}
-    return keys | ({} if HEADS[target].labels else {"problem_type": "regression"})
+def _label_keys(head: OwnHead) -> Config:
+    names = dict(enumerate(head.labels))
+    keys = {"id2label": names, "label2id": {name: index for index, name in names.items()}}
+    return keys | ({"problem_type": "regression"} if head.form == "regressor" else {})
 
 
 def _token_ids(file: ModelFile) -> Config:

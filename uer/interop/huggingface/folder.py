@@ -3,23 +3,58 @@
 import os
 import shutil
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import safetensors
 import safetensors.torch
 
-from uer.errors import RunError, UerError
+from uer.errors import RunError, UerError, suggestion
 from uer.interop.huggingface.card import is_unedited, model_card
-from uer.interop.huggingface.exporting import Converted
+from uer.interop.huggingface.exporting import convert
+from uer.interop.huggingface.families import FAMILIES
 from uer.interop.huggingface.tokenizer_files import as_json, tokenizer_files
 from uer.model.model_file import ModelFile
+from uer.settings import option
 from uer.storage import nearest_folder
 
 CARD, CONFIG, WEIGHTS = "README.md", "config.json", "model.safetensors"
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "tokenizer_config.json", "vocab.txt")
 
 
-def write_folder(file: ModelFile, converted: Converted, path: Path) -> None:
+@dataclass
+class ExportOptions:
+    """Export"""
+
+    output_path: str = option("out/exported", "the folder to write")
+    family: str | None = option(None, f"{', '.join(FAMILIES)}; by default the one that fits")
+    encoder_only: bool = option(False, "leave out every head")
+
+    def __post_init__(self) -> None:
+        if self.family and self.family not in FAMILIES:
+            raise UerError(
+                f"--family must be one of {', '.join(FAMILIES)}, not {self.family!r}."
+                + suggestion(self.family, FAMILIES)
+            )
+
+
+@dataclass(frozen=True)
+class Exported:
+    """What was written. It also serves as the folder's path."""
+
+    path: Path
+    architecture: str
+    left_out: list[str]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+
+def write_folder(file: ModelFile, options: ExportOptions) -> Exported:
+    converted, path = convert(file, options.family, options.encoder_only), Path(options.output_path)
     folder = path.resolve()
     _require_replaceable(folder, str(path))
     files = tokenizer_files(file.schema.tokenizer, converted.options)
@@ -42,6 +77,7 @@ def write_folder(file: ModelFile, converted: Converted, path: Path) -> None:
             new.rename(folder)
     except (OSError, safetensors.SafetensorError) as error:
         raise RunError(f"Cannot write {path}: {error}.") from None
+    return Exported(path, converted.architecture, converted.left_out)
 
 
 def _require_replaceable(folder: Path, name: str) -> None:

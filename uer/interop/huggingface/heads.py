@@ -1,44 +1,38 @@
-"""Which of transformers' heads each target has."""
+"""transformers' name for each form of head that a Loss may declare."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import nn
 
+from uer.model.target import HeadForm
 from uer.nn.encoder import Encoder
 from uer.nn.heads import MaskedTokenHead, SequenceHead, VocabularyHead
-
-# By the ending of their class: our module, for an encoder and a number of classes.
-MODULES: dict[str, Callable[[Encoder, int], nn.Module]] = {
-    "ForMaskedLM": lambda encoder, _: MaskedTokenHead(encoder),
-    "ForNextSentencePrediction": lambda encoder, _: SequenceHead(encoder, 2),
-    "LMHeadModel": lambda encoder, _: VocabularyHead(encoder, bias=False),
-    "ForSequenceClassification": SequenceHead,
-    "ForTokenClassification": lambda encoder, classes: nn.Linear(encoder.hidden_size, classes),
-}
 
 
 class Head(NamedTuple):
     kind: str
+    """How the name of its class ends."""
     pipeline: str | None
-    labels: str | None = None
-    """The schema's column that names its classes."""
+    module: Callable[[Encoder, int], nn.Module]
+    """Our module of this form, for an encoder and a number of classes."""
 
     @property
     def classifies(self) -> bool:
         return self.kind.endswith("Classification")
 
-    @property
-    def scores_tokens(self) -> bool:
-        return "LM" in self.kind
+
+def _tagger(encoder: Encoder, classes: int) -> nn.Module:
+    return nn.Linear(encoder.hidden_size, classes)
 
 
 # A model with several is exported with the first, and BERT with both of its own.
-HEADS = {
-    "cls": Head("ForSequenceClassification", "text-classification", "label"),
-    "regression": Head("ForSequenceClassification", "text-classification"),
-    "ner": Head("ForTokenClassification", "token-classification", "tag"),
-    "mlm": Head("ForMaskedLM", "fill-mask"),
-    "lm": Head("LMHeadModel", "text-generation"),
-    "nsp": Head("ForNextSentencePrediction", None),
+HEADS: dict[HeadForm, Head] = {
+    "classifier": Head("ForSequenceClassification", "text-classification", SequenceHead),
+    "regressor": Head("ForSequenceClassification", "text-classification", SequenceHead),
+    "tagger": Head("ForTokenClassification", "token-classification", _tagger),
+    "masked_lm": Head("ForMaskedLM", "fill-mask", lambda e, _: MaskedTokenHead(e)),
+    "causal_lm": Head("LMHeadModel", "text-generation", lambda e, _: VocabularyHead(e, bias=False)),
+    "next_sentence": Head("ForNextSentencePrediction", None, lambda e, _: SequenceHead(e, 2)),
 }
+PRETRAINING_HEADS = ["masked_lm", "next_sentence"]

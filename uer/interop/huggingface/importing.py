@@ -16,6 +16,7 @@ from uer.interop.huggingface.family import Config, Family
 from uer.interop.huggingface.heads import HEADS
 from uer.interop.huggingface.links import WORDS, Link, Links, is_output_matrix
 from uer.model.model_file import ModelFile
+from uer.model.target import HeadForm, as_combination, target_with_head
 from uer.nn.options import TransformerOptions
 from uer.settings import values_of
 from uer.text.base import Tokenizer
@@ -54,11 +55,11 @@ def import_model(
     """With `padded`, the model may have more rows than the tokenizer has tokens."""
     family = family_of(config, name)
     options, config = family.options_of(config, name), family.completed(config)
-    source = _Source(name, family, tensors, len(tokenizer), padded)
+    their_tensors = _TheirTensors(name, family, tensors, len(tokenizer), padded)
     links = Links(family, options, config | {"vocab_size": len(tokenizer)})
-    weights = source.take(links.encoder())
+    weights = their_tensors.take(links.encoder())
     for key, neutral in links.neutral().items():
-        if not torch.equal(source.pop(key).float(), neutral):
+        if not torch.equal(their_tensors.pop(key).float(), neutral):
             raise UerError(
                 f"{name} has an embedding_size equal to its hidden_size and a projection between "
                 "them, which UER's transformer cannot express."
@@ -67,17 +68,18 @@ def import_model(
     settings = values_of(options) | {"encoder": "transformer", "family": family.name}
     settings["seq_length"] = min(SequenceOptions().seq_length, options.max_seq_length)
     labels, targets = _labels(config), []
-    for target in _possible_targets(family, config):
-        needed = links.head(target, len(labels))
+    for form in _possible_heads(family, config):
+        target = target_with_head(form)
+        needed = links.head(form, len(labels), target.name)
         tied = [link for link in needed if options.tie_weights and is_output_matrix(link)]
-        stored = [link for link in needed if source.has(link.theirs)]
+        stored = [link for link in needed if their_tensors.has(link.theirs)]
         if any(link not in stored + tied for link in needed):
             continue
-        needs = family.head_needs.get(HEADS[target].kind, {})
+        needs = family.head_needs.get(HEADS[form].kind, {})
         settings = needs | settings
         family.require(settings, needs, name)
         family.require(config, family.head_switches(options), name)
-        weights |= source.take(stored)
+        weights |= their_tensors.take(stored)
         for key in (key for link in tied for key in link.ours):
             # A config may claim a tie that the stored matrices do not have.
             if key in weights and not torch.equal(weights[key], weights[WORDS]):
@@ -85,9 +87,9 @@ def import_model(
             else:
                 weights[key] = weights[WORDS]
         targets.append(target)
-    settings["target"] = ["bert"] if targets == ["mlm", "nsp"] else targets
-    names = {column: labels for target in targets if (column := HEADS[target].labels)}
-    return ModelFile(name, settings, Schema(tokenizer, names=names), weights | source.left)
+    settings["target"] = as_combination([target.name for target in targets])
+    names = {column: labels for target in targets if (column := target.loss.label_column)}
+    return ModelFile(name, settings, Schema(tokenizer, names=names), weights | their_tensors.left)
 
 
 def _labels(config: Config) -> list[str]:
@@ -95,25 +97,23 @@ def _labels(config: Config) -> list[str]:
     return [named.get(i, f"LABEL_{i}") for i in range(len(named) or config.get("num_labels", 2))]
 
 
-def _possible_targets(family: Family, config: Config) -> list[str]:
+def _possible_heads(family: Family, config: Config) -> list[HeadForm]:
     """Tensor names do not tell classifiers apart, nor show a tied head, so the class must."""
     architecture, problem = "".join(config.get("architectures") or []), config.get("problem_type")
     has_classes = len(_labels(config)) > 1
     # Several scores that do not compete, as in multi-label classification, suit no target.
     if has_classes and problem in ("regression", "multi_label_classification"):
         return []
-    heads = {target: head for target, head in HEADS.items() if head.kind in family.heads}
+    heads = {form: head for form, head in HEADS.items() if head.kind in family.heads}
     if architecture.endswith("Classification"):
-        return [
-            target
-            for target, head in heads.items()
-            if architecture.endswith(head.kind) and bool(head.labels) == has_classes
-        ]
-    is_bare = architecture == f"{family.title}Model"
-    return [t for t, head in heads.items() if not head.classifies and not (is_bare and t == "lm")]
+        forms = (form for form, head in heads.items() if architecture.endswith(head.kind))
+        return [form for form in forms if (form != "regressor") == has_classes]
+    if architecture == f"{family.title}Model":
+        heads.pop("causal_lm", None)
+    return [form for form, head in heads.items() if not head.classifies]
 
 
-class _Source:
+class _TheirTensors:
     """Their tensors, found by present-day names. What nothing takes is `left`."""
 
     def __init__(

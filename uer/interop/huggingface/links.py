@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from uer.interop.huggingface.family import Config, Family, Names
-from uer.interop.huggingface.heads import HEADS, MODULES
+from uer.interop.huggingface.heads import HEADS
+from uer.model.target import HeadForm
 from uer.nn.encoders.transformer import TransformerEncoder
 from uer.nn.options import TransformerOptions
 
@@ -68,14 +69,15 @@ class Links:
             for name, shape in [next(iter(link.ours.items()))]
         ]
 
-    def head(self, target: str, classes: int, owner: str | None = None) -> list[Link]:
-        """The head of a target, as the target `owner` stores it."""
-        head, prefix = HEADS[target], f"loss.{owner or target}.head."
+    def head(self, form: HeadForm, classes: int, target: str) -> list[Link]:
+        """A head of this form, under the name of the target that has it."""
+        head, prefix = HEADS[form], f"loss.{target}.head."
         with torch.device("meta"):
-            module = MODULES[head.kind](self.module, classes)
-        own = {f"{prefix}weight", f"{prefix}bias"}
+            module = head.module(self.module, classes)
+        indexed_by = getattr(module, "indexed_by", {})
+        by_token = {prefix + name for name, rows in indexed_by.items() if rows == "tokens"}
         return [
-            link._replace(by_token=head.scores_tokens and link.ours.keys() <= own)
+            link._replace(by_token=link.ours.keys() <= by_token)
             for link in _links(module, prefix, self.family.heads[head.kind])
         ]
 

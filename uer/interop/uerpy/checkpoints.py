@@ -13,11 +13,12 @@ from uer.data.schema import Schema
 from uer.errors import UerError
 from uer.model.architecture import choose_encoder
 from uer.model.model_file import ModelFile
+from uer.model.target import as_combination
 from uer.nn.encoders.transformer import TransformerEncoder
 from uer.nn.heads import MaskedTokenHead, SequenceHead, VocabularyHead
 from uer.nn.options import TransformerOptions
-from uer.settings import Settings, values_of
-from uer.targets.cls import ClsOptions
+from uer.registry import TARGETS
+from uer.settings import Origin, Settings, values_of
 from uer.text.base import Tokenizer
 
 LAYER = {
@@ -98,15 +99,15 @@ class Checkpoint:
 
         values = values_of(options) | {
             "encoder": "transformer",
-            "target": ["bert"] if list(heads) == ["mlm", "nsp"] else list(heads),
+            "target": as_combination(list(heads)),
             "seq_length": min(SequenceOptions().seq_length, options.max_seq_length),
         }
         weights, names = dict(self.weights), {}
         if "lm" in heads:
             values["has_lmtarget_bias"] = "loss.lm.head.bias" in weights
         if "cls" in heads:
-            values["pooling"] = (settings.config | settings.typed).get("pooling", "first")
-            Settings(values).take(ClsOptions)
+            values["pooling"] = settings.given.get("pooling", "first")
+            Settings(values).take(TARGETS["cls"][0].options)
             # Our labels are strings, in whose order 10 comes before 2.
             labels = sorted(range(len(weights["loss.cls.head.output.bias"])), key=str)
             names["label"] = [*map(str, labels)]
@@ -123,22 +124,22 @@ class Checkpoint:
         return self.weights[key]
 
     def _options(self, settings: Settings) -> TransformerOptions:
-        shown = self._shown_settings()
+        shown, config = self._shown_settings(), settings[Origin.CONFIG]
         for key, value in shown.items():
-            if key in settings.config and settings.config[key] != value and key != "max_seq_length":
+            if config.get(key, value) != value and key != "max_seq_length":
                 raise UerError(
-                    f"{self.name} has {key} {value}, but the config has {settings.config[key]}. "
+                    f"{self.name} has {key} {value}, but the config has {config[key]}. "
                     + ANOTHER_CONFIG
                 )
         outputs = [self.weights.get(f"loss.{target}.head.weight") for target in ("mlm", "lm")]
         if ties := [torch.equal(each, self.weights[WORDS]) for each in outputs if each is not None]:
             shown["tie_weights"] = all(ties)
-        own = Settings(settings.typed | shown | {"layernorm_eps": 1e-12}, settings.config)
+        own = settings.with_layer(Origin.REQUIRED, shown | {"layernorm_eps": 1e-12})
         is_causal = outputs[1] is not None
         name, options = choose_encoder(own, "causal" if is_causal else "full")
         if not isinstance(options, TransformerOptions):
             raise UerError(f"{self.name} holds a transformer. Leave out --encoder {name}.")
-        if "heads_num" not in settings.config | settings.typed:
+        if "heads_num" not in settings.given:
             raise UerError(
                 f"{self.name} is a UER-py checkpoint, which holds no settings. Give its config as "
                 "--config_path or as a config.json beside it, or else give --heads_num."

@@ -28,12 +28,12 @@ def is_pickle(start: bytes) -> bool:
     return start[:2] in (b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
 
-def open_pickles(path: Path, for_lm: bool) -> ExampleFile:
-    """In 2024, lm and unmasked mlm instances can look alike; `for_lm` then decides."""
+def open_pickles(path: Path, targets: Sequence[str]) -> ExampleFile:
+    """In 2024, lm and unmasked mlm instances can look alike; the run's `targets` then decide."""
     sample = list(itertools.islice(_instances(path), SAMPLED_INSTANCES))
     try:
         is_2024 = isinstance(sample[0][0], tuple | list) and isinstance(sample[0][0][0], list)
-        target, parse = _kind_2024(sample, for_lm) if is_2024 else _kind_2019(sample)
+        target, parse = _kind_2024(sample, "lm" in targets) if is_2024 else _kind_2019(sample)
         lengths = _lengths_2024(sample[0], target) if is_2024 else {"seq_length": len(sample[0][0])}
     except (IndexError, KeyError, TypeError, ValueError):
         raise UerError(

@@ -1,11 +1,11 @@
 """Turns UER-py's flags and config keys into ours."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from uer.errors import UerError, suggestion
 from uer.registry import ENCODERS, OPTIMIZERS, TARGETS, TOKENIZERS, Registry
-from uer.settings import Settings, names_of
+from uer.settings import Origin, Settings, names_of
 
 AFRESH = "masks and pairs are drawn while training"
 LOGS = "the log is train.log, in the .logs folder beside the model"
@@ -104,38 +104,63 @@ def their_names(ours: Collection[str]) -> list[str]:
     return [name for name in (*NEEDLESS, *THEIR_CHOICES, *ABSENT) if had and name not in ours]
 
 
-def translate(settings: Settings, ours: Collection[str]) -> list[str]:
-    """Changes the settings in place, and returns notices. What a plugin defines is left alone."""
-    typed, config = settings.typed, settings.config
-    given = {name: _spelled(value) for name, value in (config | typed).items()}
+def translate(settings: Settings, ours: Collection[str]) -> tuple[Settings, list[str]]:
+    """The settings in our words, and notices. A name among `ours`, as a plugin's is, stays."""
+    given = {name: _spelled(value) for name, value in settings.given.items()}
+    typed, config = dict(settings[Origin.TYPED]), settings[Origin.CONFIG]
     notices = _approximations(given, ours)
     notices += [
         f"--{name} is not needed: {reason}."
         for name, reason in NEEDLESS.items()
         if name in typed and name not in ours
     ]
-    is_their_config = "data_processor" in config and "data_processor" not in ours
-    for layer, where in ((config, " in the config file"), (typed, "")):
-        for name in list(layer):
-            is_overridden = layer is config and name in typed
-            if name in (*NEEDLESS, *THEIR_CHOICES, *ABSENT) and name not in ours:
-                value = layer.pop(name)
-                if not is_overridden:
-                    layer |= _meaning(name, value, where) | layer
-        for name in SHARED_CHOICES.keys() & layer.keys():
-            if not (layer is config and name in typed) and _is_theirs(name, layer[name]):
-                layer |= _meaning(name, layer[name], where)
-        # Their translation model is a language model with a decoder.
-        if given.get("data_processor") == "mt" and _spelled(layer.get("target")) == "lm":
-            layer["target"] = ["s2s"]
-        # Their bert tokenizer runs SentencePiece if it is given a model.
-        for side in ("", "tgt_"):
-            if layer.get(f"{side}tokenizer") == "bert" and f"{side}spm_model_path" in given:
-                del layer[f"{side}tokenizer"]
-    if is_their_config and "target" in config:
+    for origin in (Origin.TYPED, Origin.STAGE, Origin.CONFIG):
+        if layer := settings[origin]:
+            is_typed = origin is Origin.TYPED
+            where, overridden = ("", {}) if is_typed else (" in the config file", typed)
+            settings = settings.with_layer(
+                origin, _translated(layer, given, ours, overridden, where)
+            )
+    if (
+        "data_processor" in config
+        and "data_processor" not in ours
+        and "target" in settings[Origin.CONFIG]
+    ):
         # The same file serves their fine-tuning, where its target means nothing.
-        settings.fallbacks["target"] = config.pop("target")
-    return notices + _drop_foreign_sizes(typed, ours)
+        target = {"target": settings[Origin.CONFIG]["target"]}
+        settings = settings.without(Origin.CONFIG, target).extended(Origin.FOREIGN_CONFIG, target)
+    encoder, needless = str(typed.get("encoder")), _needless_sizes(typed, ours)
+    notices += [
+        f"--{name} is not needed: the {encoder} encoder has no such size." for name in needless
+    ]
+    return settings.without(Origin.TYPED, needless), notices
+
+
+def _translated(
+    values: Mapping[str, Any],
+    given: Mapping[str, str],
+    ours: Collection[str],
+    overridden: Collection[str],
+    where: str,
+) -> dict[str, Any]:
+    """One layer. A value that a typed flag has `overridden` is dropped without being judged."""
+    layer = dict(values)
+    for name in values:
+        if name in (*NEEDLESS, *THEIR_CHOICES, *ABSENT) and name not in ours:
+            value = layer.pop(name)
+            if name not in overridden:
+                layer = _meaning(name, value, where) | layer
+    for name in SHARED_CHOICES.keys() & layer.keys():
+        if name not in overridden and _is_theirs(name, layer[name]):
+            layer |= _meaning(name, layer[name], where)
+    # Their translation model is a language model with a decoder.
+    if given.get("data_processor") == "mt" and _spelled(layer.get("target")) == "lm":
+        layer["target"] = ["s2s"]
+    # Their bert tokenizer runs SentencePiece if it is given a model.
+    for side in ("", "tgt_"):
+        if layer.get(f"{side}tokenizer") == "bert" and f"{side}spm_model_path" in given:
+            del layer[f"{side}tokenizer"]
+    return layer
 
 
 def _spelled(value: Any) -> str:
@@ -179,12 +204,9 @@ def _approximations(given: dict[str, str], ours: Collection[str]) -> list[str]:
     return notices
 
 
-def _drop_foreign_sizes(typed: dict[str, Any], ours: Collection[str]) -> list[str]:
+def _needless_sizes(typed: Mapping[str, Any], ours: Collection[str]) -> list[str]:
     encoder = str(typed.get("encoder"))
     if "encoder" not in ours or encoder not in ENCODERS:
         return []
     own = names_of([ENCODERS[encoder].Options])
-    dropped = [name for name in SIZES if name in typed and name not in own]
-    for name in dropped:
-        del typed[name]
-    return [f"--{name} is not needed: the {encoder} encoder has no such size." for name in dropped]
+    return [name for name in SIZES if name in typed and name not in own]

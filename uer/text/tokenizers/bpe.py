@@ -19,7 +19,7 @@ from uer.text.vocabulary import VocabularyOptions, default_size
 
 @dataclass
 class BpeOptions(VocabularyOptions):
-    merges_path: str | None = option(None, "the BPE merges that go with --vocab_path")
+    merges_path: str | None = option(None, "the BPE merges that go with --vocab_path", names="file")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -42,7 +42,9 @@ class NoTokenizer(UerError):
 
 @dataclass
 class HuggingFaceOptions:
-    tokenizer_path: str | None = option(None, "a Hugging Face tokenizer: file, folder or hub name")
+    tokenizer_path: str | None = option(
+        None, "a Hugging Face tokenizer: file, folder or hub name", names="file"
+    )
 
 
 @register_tokenizer("huggingface")

@@ -1,0 +1,93 @@
+"""What the verbs that apply a model share: the model, its texts, and where results go."""
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from uer.corpus.files import Corpus
+from uer.corpus.readers import LabelledOptions
+from uer.corpus.sources import SourceOptions
+from uer.errors import UerError
+from uer.inference.inputs import read_inputs
+from uer.inference.model import Model, load
+from uer.inference.options import LoadOptions
+from uer.inference.outputs import write_lines
+from uer.settings import Settings, names_of, option, values_of
+
+T = TypeVar("T")
+
+
+@dataclass
+class InputOptions:
+    """Input and output"""
+
+    text: list[str] = option([], "the texts; they may also follow the command without this flag")
+    test_path: str | None = option(
+        None, "or a text on each line, or a table with a header; by default standard input"
+    )
+    text_field: str | None = option(None, "the column that holds the text")
+    text_b_field: str | None = option(None, "the column that holds a pair's second text")
+    encoding: str = option("utf-8", "the encoding of --test_path")
+    prediction_path: str | None = option(None, "the file to write; by default standard output")
+
+    def __post_init__(self) -> None:
+        if self.text and self.test_path:
+            raise UerError("Give texts or --test_path, not both.")
+        if not (self.text or self.test_path) and sys.stdin.isatty():
+            raise UerError("Give the input with --text or --test_path.")
+        if self.test_path and not Path(self.test_path).exists():
+            raise UerError(f"--test_path {self.test_path}: no such file. Check the path.")
+
+    def texts(self, model: Model, columns: Sequence[str] = ("text", "text_b")) -> Iterable[Any]:
+        if self.text:
+            return self.text
+        source = SourceOptions([self.test_path or "/dev/stdin"], encoding=self.encoding)
+        corpus = Corpus(source, can_skip=False)
+        return read_inputs(
+            corpus,
+            columns,
+            LabelledOptions(self.text_field, self.text_b_field),
+            model.settings.get("columns", {}),
+        )
+
+    def write(self, lines: Iterable[str]) -> None:
+        if self.prediction_path:
+            write_lines(lines, Path(self.prediction_path))
+        else:
+            sys.stdout.writelines(f"{line}\n" for line in lines)
+
+
+def load_by(typed: dict[str, Any]) -> tuple[Model, dict[str, Any]]:
+    """The model that these flags name, and the flags that are left for its method."""
+    loading = names_of([LoadOptions])
+    settings = Settings({name: typed[name] for name in loading & typed.keys()})
+    return load(**values_of(settings.take(LoadOptions))), {
+        k: v for k, v in typed.items() if k not in loading
+    }
+
+
+def as_function(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A method of Model, as a function whose first argument is the model's path."""
+
+    def function(load_model_path: Any, *args: Any, **typed: Any) -> Any:
+        model, others = load_by(typed | {"load_model_path": load_model_path})
+        return method(model, *args, **others)
+
+    function.__name__, function.__doc__ = method.__name__, method.__doc__
+    return function
+
+
+def prepare(typed: dict[str, Any], options: type[T]) -> tuple[Model, InputOptions, T]:
+    """For a command: every flag is judged before the model is loaded."""
+    settings = Settings(typed)
+    inputs, own = settings.take(InputOptions), settings.take(options)
+    read = [
+        Path(p).resolve()
+        for p in (inputs.test_path, settings.take(LoadOptions).load_model_path)
+        if p
+    ]
+    if inputs.prediction_path and Path(inputs.prediction_path).resolve() in read:
+        raise UerError("--prediction_path would replace the input or the model. Choose another.")
+    return load_by(typed)[0], inputs, own

@@ -1,0 +1,30 @@
+"""`uer embed`: a vector for each text."""
+
+from pathlib import Path
+from typing import Any
+
+from uer.commands.applying import InputOptions, as_function, prepare
+from uer.commands.flags import Sections, headed
+from uer.errors import UerError
+from uer.inference.model import Model
+from uer.inference.options import (
+    EmbedOptions,
+    LoadOptions,
+)
+from uer.inference.outputs import write_matrix
+
+POSITIONAL = "text"
+embed = as_function(Model.embed)
+
+
+def sections() -> Sections:
+    return headed(LoadOptions, InputOptions, EmbedOptions)
+
+
+def main(**typed: Any) -> None:
+    if "prediction_path" not in typed:
+        raise UerError("Name the .npy file to write with --prediction_path.")
+    model, inputs, options = prepare(typed, EmbedOptions)
+    width, path = model.encoder.hidden_size, Path(str(inputs.prediction_path))
+    count = write_matrix(model.stream_embed(inputs.texts(model), options), width, path)
+    print(f"{path}: {count:,} x {width}")

@@ -1,0 +1,26 @@
+"""`uer fill-mask`: a line of candidates for each text, with ` | ` between its masks."""
+
+from typing import Any
+
+from uer.commands.applying import InputOptions, as_function, prepare
+from uer.commands.flags import Sections, headed
+from uer.inference.model import Model
+from uer.inference.options import (
+    FillOptions,
+    LoadOptions,
+)
+
+POSITIONAL = "text"
+fill_mask = as_function(Model.fill_mask)
+
+
+def sections() -> Sections:
+    return headed(LoadOptions, InputOptions, FillOptions)
+
+
+def main(**typed: Any) -> None:
+    model, inputs, options = prepare(typed, FillOptions)
+    inputs.write(
+        " | ".join("  ".join(f"{c.token} {c.probability:.3f}" for c in mask) for mask in masks)
+        for masks in model.stream_fill_mask(filter(None, inputs.texts(model)), options)
+    )

@@ -1,0 +1,157 @@
+"""From a corpus to a dataset: read, choose or learn a tokenizer, encode, and gather."""
+
+import dataclasses
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from tqdm import tqdm
+
+from uer import storage
+from uer.corpus.encoding import chunks_of, encode_chunks
+from uer.corpus.files import Corpus
+from uer.corpus.sampling import CorpusSample
+from uer.corpus.sources import SourceOptions
+from uer.corpus.writer import DatasetWriter
+from uer.data.dataset import Dataset
+from uer.data.schema import Schema
+from uer.errors import RunError, UerError
+from uer.plugins import outside, plugins_for_children, source_digest
+from uer.registry import READERS, TOKENIZERS
+from uer.settings import Settings, given_names, names_of, option, values_of
+from uer.text.choice import TargetTokenizerOptions, TokenizerChoice
+
+MOST_UNKNOWN = 0.5
+# Starting workers takes a second, which a smaller corpus does not win back.
+BYTES_WORTH_WORKERS = 32 * 2**20
+MOST_DEFAULT_WORKERS = 16
+
+
+@dataclass
+class CorpusOptions:
+    """Preprocessing"""
+
+    layout: str | None = option(None, "the corpus layout; by default the one that --target reads")
+    tokenizer_from: str | None = option(
+        None, "use the tokenizer of this dataset or model", names="file"
+    )
+    processes_num: int | None = option(
+        None,
+        "tokenizing processes; by default one for each core, if the corpus is large",
+        minimum=1,
+    )
+
+
+class Preprocessing:
+    """One corpus, and all that decides its dataset apart from any tokenizers that it is given."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        layout: str,
+        *,
+        chooses_tokenizer: bool,
+        chooses_target_tokenizer: bool,
+    ) -> None:
+        """A tokenizer that it does not choose by its flags comes from the `schema` of `build`."""
+        self.options, source = settings.take(CorpusOptions), settings.take(SourceOptions)
+        if not source.corpus_path:
+            raise UerError("Name the corpus with --corpus_path.")
+        self.name, self.corpus = ", ".join(source.corpus_path), Corpus(source)
+        self.layout = self.options.layout or layout
+        self.reader = READERS[self.layout](settings.take(READERS[self.layout].Options))
+        self.choice = TokenizerChoice.of(settings) if chooses_tokenizer else None
+        self.used_flags = names_of([CorpusOptions, SourceOptions, self.reader.Options])
+        self.used_flags |= self.choice.flags if self.choice else set()
+        self.target_choice = None
+        if chooses_target_tokenizer and self.layout != "documents":
+            self.target_choice = TokenizerChoice.of_target(settings)
+            self.used_flags |= names_of([TargetTokenizerOptions])
+
+    @property
+    def _choices(self) -> list[TokenizerChoice]:
+        return [choice for choice in (self.choice, self.target_choice) if choice]
+
+    @property
+    def _files(self) -> list[Path]:
+        return [*self.corpus.files, *(Path(f) for choice in self._choices for f in choice.files)]
+
+    @property
+    def is_repeatable(self) -> bool:
+        """False if it reads a pipe, a folder or a hub name, whose changes no signature shows."""
+        return all(file.is_file() for file in self._files)
+
+    def signature(self, schema: Schema | None) -> str:
+        """Changes whenever the dataset would, if the job is repeatable."""
+        values = [
+            values_of(self.corpus.options, self.reader.options),
+            *map(dataclasses.asdict, self._choices),
+        ]
+        stamps = [
+            (str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in self._files if f.is_file()
+        ]
+        given = schema and [schema.tokenizer.fingerprint, schema.target_tokenizer.fingerprint]
+        classes = [type(self.reader), *(TOKENIZERS[choice.name] for choice in self._choices)]
+        return json.dumps(
+            [self.layout, values, stamps, given, [*map(source_digest, outside(classes))]]
+        )
+
+    def build(self, schema: Schema | None, destination: Path, quiet: bool) -> Dataset:
+        """The dataset, held in nameless scratch files beside its destination until it is saved."""
+        folder = storage.nearest_folder(destination)
+        own = destination.resolve()
+        self.corpus.files = [file for file in self.corpus.files if file.resolve() != own]
+        name, schema = self.name, self._with_chosen_tokenizers(schema)
+        processes = self.options.processes_num or self._default_processes()
+        classes = [type(schema.tokenizer), type(schema.target_tokenizer)]
+        plugins = plugins_for_children(classes, "processes_num") if processes > 1 else []
+        bar = tqdm(
+            desc="Tokenizing",
+            total=self.corpus.size,
+            unit="B",
+            unit_scale=True,
+            disable=quiet or None,
+        )
+        try:
+            with bar:
+                writer = DatasetWriter(folder, schema)
+                chunks = chunks_of(writer.read(self.corpus, self.reader))
+                for lines, chunk in encode_chunks(chunks, schema, processes, plugins):
+                    writer.add(lines, chunk)
+                    bar.update(self.corpus.bytes_read - bar.n)
+                dataset = Dataset(writer.finish(self.layout, self.corpus.left_out), name)
+                dataset.schema = dataclasses.replace(schema, names=dataset.schema.names)
+        except OSError as error:
+            raise RunError(
+                f"Cannot write in {folder}: {error.strerror}. Nothing was changed."
+            ) from None
+        # A model remembers these, so that prediction looks for the same columns.
+        columns = given_names(self.reader.options, "column")
+        dataset.summary["columns"] = {} if self.layout == "documents" else columns
+        if not dataset.summary["tokens"]:
+            raise self.corpus.emptiness()
+        if (rate := dataset.summary["unknown_rate"]) > MOST_UNKNOWN:
+            raise UerError(
+                f"{rate:.0%} of the tokens in {name} are unknown to the tokenizer. Check the "
+                "vocabulary, --tokenizer and --encoding, or give no vocabulary to learn one."
+            )
+        return dataset
+
+    def _with_chosen_tokenizers(self, given: Schema | None) -> Schema:
+        def sample(is_target: bool | None) -> CorpusSample:
+            return CorpusSample(self.corpus, self.reader, is_target)
+
+        target = self.target_choice.build(sample(True)) if self.target_choice else None
+        if self.choice:
+            return Schema(self.choice.build(sample(False if target else None)), target)
+        assert given
+        return Schema(given.tokenizer.without_added(), target or given.own_target_tokenizer)
+
+    def _default_processes(self) -> int:
+        cores = (
+            len(os.sched_getaffinity(0))
+            if hasattr(os, "sched_getaffinity")
+            else os.cpu_count() or 1
+        )
+        return min(cores, MOST_DEFAULT_WORKERS) if self.corpus.size > BYTES_WORTH_WORKERS else 1

@@ -1,0 +1,162 @@
+"""The files at a run's output path: whose they are, which to resume from, and which to keep."""
+
+import contextlib
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+import torch
+
+from uer import storage
+from uer.errors import RunError, UerError
+from uer.training.identity import Identity
+from uer.training.spec import RunSpec
+
+TIMED_CHECKPOINTS_KEPT = 2
+SECONDS_TO_WAIT_FOR_LOCK = 5
+
+
+@dataclass
+class Found:
+    """What a run finds at its output path."""
+
+    run_id: str
+    """It stays as the run's first file has it, in whichever version the run goes on."""
+    checkpoint: Path | None = None
+    finished: bool = False
+    best: dict[str, Any] | None = None
+    """The held-out line of the best model so far."""
+    notes: list[str] = field(default_factory=list)
+    obsolete: list[Path] = field(default_factory=list)
+    """The files of another run, which `--overwrite` deletes."""
+
+
+class RunPaths:
+    def __init__(self, output_model_path: str) -> None:
+        self.final = Path(output_model_path)
+        self.best, self.logs = Path(f"{self.final}-best"), Path(f"{self.final}.logs")
+
+    def checkpoints(self) -> dict[int, Path]:
+        """By step, newest first."""
+        pattern = re.compile(re.escape(self.final.name) + r"-([0-9]+)")
+        files = self.final.parent.iterdir() if self.final.parent.is_dir() else ()
+        steps = {int(match[1]): file for file in files if (match := pattern.fullmatch(file.name))}
+        return dict(sorted(steps.items(), reverse=True))
+
+    def existing(self) -> list[Path]:
+        """The final model, the checkpoints from the newest, and the best model."""
+        return [p for p in (self.final, *self.checkpoints().values(), self.best) if p.exists()]
+
+    def owns(self, path: Path) -> bool:
+        return path.resolve() in map(Path.resolve, (self.final, self.best, *self.existing()))
+
+
+class RunFiles(RunPaths):
+    def __init__(self, spec: RunSpec, identity: Identity) -> None:
+        super().__init__(spec.output.output_model_path)
+        self.options, self.chosen, self.identity = spec.output, spec.origins.keys(), identity
+        self.run_id = identity.digest
+        self._lock: IO[str] | None = None
+
+    def survey(self, verify: bool = False) -> Found:
+        """Changes nothing. Without `--overwrite`, refuses a path that holds another run."""
+        storage.nearest_folder(self.final)
+        found = Found(self.run_id)
+        for path in self.existing():
+            try:
+                content = storage.load(path, "model", "checkpoint")
+                problem = self._difference(content.get("identity"))
+                is_needed = not (problem or found.finished or found.checkpoint)
+                if verify and is_needed and not storage.is_intact(path):
+                    raise storage.Damaged
+            except storage.Damaged:
+                found.notes.append(f"{path} is damaged, so it is passed over.")
+                continue
+            except RunError:
+                raise
+            except UerError as error:
+                problem = f"a file of another kind ({error})"
+            if problem and not self.options.overwrite:
+                raise UerError(
+                    f"{path} holds {problem}. Choose another --output_model_path, or pass "
+                    "--overwrite to delete it and start anew."
+                )
+            if problem:
+                found.obsolete.append(path)
+                continue
+            found.run_id = content["run_id"]
+            if path == self.final:
+                found.finished = True
+            elif path == self.best:
+                found.best = content["metrics"][-1]
+            elif found.checkpoint is None and content["kind"] == "checkpoint":
+                found.checkpoint = path
+        return found
+
+    def _difference(self, stored: Mapping[str, Any] | None) -> str | None:
+        if stored is None:
+            return "a model that this command did not train"
+        if changed := self.identity.changes_since(Identity(**stored), self.chosen):
+            return f"a different run: {'; '.join(changed[:5])}"
+        if stored["plugins"] != self.identity.plugins and not self.options.accept_changed_plugin:
+            return (
+                "this run, but its plugin's source has changed since (to resume it all the same, "
+                "pass --accept_changed_plugin)"
+            )
+        return None
+
+    def claim(self) -> Found:
+        """Takes the path for this process alone, until `close` or the process's end."""
+        try:
+            self.logs.mkdir(parents=True, exist_ok=True)
+            self._lock = open(self.logs / ".lock", "w")  # noqa: SIM115
+        except OSError as error:
+            raise UerError(
+                f"Cannot write {self.logs}: {error.strerror}. Choose another --output_model_path."
+            ) from None
+        deadline = time.monotonic() + SECONDS_TO_WAIT_FOR_LOCK
+        while not storage.lock(self._lock, wait=False):
+            if time.monotonic() > deadline:
+                raise UerError(
+                    f"Another live run is writing to {self.final}. "
+                    "Stop it, or choose another --output_model_path."
+                )
+            time.sleep(0.1)
+        found = self.survey(verify=True)
+        self.run_id = found.run_id
+        leftover = re.compile(rf"\.{re.escape(self.final.name)}(-[0-9]+|-best)?\.partial")
+        stale = [file for file in self.final.parent.iterdir() if leftover.fullmatch(file.name)]
+        if found.obsolete:
+            stale += [*self.logs.glob("events.out.tfevents.*"), self.logs / "train.log"]
+        for path in (*found.obsolete, *stale):
+            path.unlink(missing_ok=True)
+        return found
+
+    def close(self) -> None:
+        if self._lock:
+            self._lock.close()
+
+    def save(self, path: Path, kind: str, content: dict[str, Any]) -> None:
+        weights = content["weights"].values()
+        if not all(torch.isfinite(w).all() for w in weights if w.is_floating_point()):
+            raise RunError(f"The weights are not finite, so {path} was not written.")
+        storage.save(path, kind, content | {"identity": vars(self.identity), "run_id": self.run_id})
+
+    def save_checkpoint(self, step: int, content: dict[str, Any], prune: bool) -> Path:
+        path = Path(f"{self.final}-{step}")
+        self.save(path, "checkpoint", content)
+        older = (file for saved_at, file in self.checkpoints().items() if saved_at <= step)
+        keep = self.options.keep_checkpoints or TIMED_CHECKPOINTS_KEPT
+        for file in list(filter(self._is_prunable, older))[keep:] if prune else ():
+            file.unlink()
+        return path
+
+    def _is_prunable(self, path: Path) -> bool:
+        with contextlib.suppress(UerError):
+            content = storage.load(path, "checkpoint")
+            is_own = not self._difference(content.get("identity"))
+            return is_own and (bool(self.options.keep_checkpoints) or not content["by_steps"])
+        return False
