@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import uer
 from tests.support import ROOT, SAMPLES, SPECIAL, metrics, random_examples, train, write
+from uer.inference.batching import BatchingPredictor
 from uer.targets import metrics as scores
 
 FAST = {"precision": "fp32", "quiet": True, "batch_size": 8, "learning_rate": 3e-3, "dropout": 0}
@@ -172,7 +173,7 @@ def test_long_texts_go_in_smaller_batches_and_keep_their_order():
 
     encoder = uer.Encoder(uer.EncoderOptions(hidden_size=2), 50)
     encoder.read = lambda batch: {}
-    predictor = uer.Predictor(encoder, None, seq_length=5000, trained_length=5000, batch_size=3)
+    predictor = BatchingPredictor(encoder, None, seq_length=5000, trained_length=5000, batch_size=3)
     assert list(predictor.map(random_examples(lengths), compute)) == lengths
     assert sizes == [[3, 3, 3], [3, 2000], [2000, 2000], [5000]]
 

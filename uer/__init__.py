@@ -36,7 +36,7 @@ if typing.TYPE_CHECKING:
     from uer.inference.model import Model, load
     from uer.kernels.dropout import dropout
     from uer.model.generation import DecoderLoss, GenerativeLoss
-    from uer.model.prediction import Predictor
+    from uer.model.predictor import Predictor
     from uer.model.search import GenerationOptions
     from uer.model.target import (
         Loss,

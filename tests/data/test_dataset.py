@@ -19,7 +19,7 @@ def test_the_file_opens_with_torch_alone(documents):
     content = torch.load(documents, mmap=True, weights_only=True)
     tokenizer = Dataset.open(documents).schema.tokenizer
     lines = filter(None, SAMPLES["documents"].read_text().split("\n"))
-    assert (content["format"], content["tokens"].dtype) == (1, torch.uint16)
+    assert (content["format"], content["tokens"].dtype) == (2, torch.uint16)
     assert content["tokens"].tolist() == [i for line in lines for i in tokenizer.encode(line)]
 
 
@@ -102,7 +102,7 @@ def test_pickled_code_is_refused_without_running(documents, save):
 
 def test_files_of_the_wrong_kind_or_a_newer_format(documents):
     train(documents)
-    torch.save(torch.load(documents, weights_only=True) | {"format": 2}, "newer.pt")
+    torch.save(torch.load(documents, weights_only=True) | {"format": 3}, "newer.pt")
     write("cut.pt", Path(documents).read_bytes()[:-50])
     wrong = {"newer.pt": "Upgrade", "model.bin": "is a model", "cut.pt": "damaged"}
     for path, message in (wrong | {SAMPLES["documents"]: "preprocess.py"}).items():

@@ -32,7 +32,7 @@ def plugin(name):
 
 
 CURVES = {
-    "bert": ("documents", {"target": "bert", "heads_num": 2}),
+    "bert": ("documents", {"target": "bert", "heads_num": 2, "scheduler": "linear", "warmup": 0}),
     "mlm": ("documents", {"target": "mlm", "whole_word_masking": True, "packing": True}),
     "mlm-modern": ("documents", MODERN | {"local_window": 3}),
     "mlm-nezha": ("bpe", {"target": "mlm", "position_embedding": "relative_learned"}),
@@ -104,7 +104,7 @@ def write_datasets():
     )
     Path("theirs.pt").write_bytes(b"".join(pickle.dumps(pair, 3) for pair in pairs))
     stages = [{"target": "mlm", "learning_rate": 0.01}, {"target": "bert"}]
-    Path("stages.json").write_text(json.dumps({"stages": stages}))
+    Path("stages.json").write_text(json.dumps({"scheduler": "bert", "stages": stages}))
     return [*corpora, "sentencepiece"]
 
 
@@ -126,7 +126,9 @@ def record_curve(dataset, flags, scratch):
     sizes = {"hidden_size": 32, "layers_num": 2, "total_steps": 10, "eval_steps": 5}
     output = Path(tempfile.mkdtemp(dir=scratch), "model.bin")
     model = uer.pretrain(
-        **RUN | sizes | flags, dataset_path=f"{dataset}.pt", output_model_path=output
+        **RUN | sizes | {"scheduler": "bert"} | flags,
+        dataset_path=f"{dataset}.pt",
+        output_model_path=output,
     )
     settings = {k: v for k, v in model.settings.items() if k not in NOT_KEYWORDS}
     settings |= {"dataset_path": f"{dataset}.pt", "plugin": flags.get("plugin")}

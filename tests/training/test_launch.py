@@ -206,7 +206,7 @@ def test_ranks_and_their_devices(two_gpus, typed, env, ranks, rendezvous):
 @pytest.mark.parametrize(
     ("typed", "env", "message"),
     [
-        ({"world_size": 8}, {}, "needs 8 GPUs"),
+        ({"world_size": 8}, {}, "need 8 GPUs"),
         ({"world_size": 2, "gpu_ranks": [2, 3]}, {}, "not GPU numbers"),
         ({"world_size": 2, "gpu_ranks": [0, 0]}, {}, "distinct"),
         ({"world_size": 4, "gpu_ranks": [0, 1]}, {}, "--master_ip"),

@@ -11,8 +11,8 @@ from uer.commands.flags import Sections, headed
 from uer.errors import UerError, suggestion
 from uer.settings import names_of, option, take_only
 from uer.storage import nearest_folder, replacing
+from uer.storage.metrics import MetricsLine, read_metrics, scalars, signed_score
 from uer.training.options import OutputOptions, ReportOptions
-from uer.training.reporting import Line, goodness, read_metrics, scalars
 
 POSITIONAL = "runs"
 IGNORED = names_of([OutputOptions, ReportOptions]) | {"seed", "columns", "has_pairs"}
@@ -51,7 +51,7 @@ class RunLog:
         lines = read_metrics(self.folder)
         tokens = {line["step"]: line["tokens"] for line in lines if line["split"] == "train"}
         self.split = "valid" if any(line["split"] == "valid" for line in lines) else "train"
-        self.curve: list[Line] = [
+        self.curve: list[MetricsLine] = [
             dict(scalars(line)) | {"step": line["step"], "tokens": tokens.get(line["step"], 0)}
             for line in lines
             if line["split"] == self.split
@@ -61,7 +61,9 @@ class RunLog:
         self.final = self.curve[-1]
         if self.settings["final_model"] == "best" and self.split == "valid":
             trained = self.curve[1:] or self.curve
-            self.final = max(trained, key=lambda line: goodness(line, self.settings["best_metric"]))
+            self.final = max(
+                trained, key=lambda line: signed_score(line, self.settings["best_metric"])
+            )
 
 
 def compare(*runs: str | os.PathLike[str], **typed: Any) -> str:

@@ -10,7 +10,7 @@ from uer.inference.options import (
     LoadOptions,
 )
 from uer.settings import Settings, values_of
-from uer.training.reporting import as_json
+from uer.storage.metrics import as_json
 
 evaluate = as_function(Model.evaluate)
 

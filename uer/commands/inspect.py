@@ -22,8 +22,8 @@ from uer.model.target import built_in_targets
 from uer.plugins import PluginOptions
 from uer.registry import TARGETS
 from uer.settings import Origin, Settings, names_of, option
+from uer.storage.metrics import as_json
 from uer.text.base import SPECIAL_TOKENS, Tokenizer
-from uer.training.reporting import as_json
 
 MOST_MEASURED, SAMPLED_FOR_LABELS = 1_000_000, 32
 POSITIONAL = "path"

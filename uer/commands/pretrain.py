@@ -7,6 +7,7 @@ from uer.commands.preprocess import corpus_sections
 from uer.commands.run import run
 from uer.commands.run.resolve import StartOptions
 from uer.data.loader import SequenceOptions
+from uer.data.options import BatchOptions, DataOptions
 from uer.data.ranges import derive_seed
 from uer.distributed.placement import LaunchOptions
 from uer.errors import UerError
@@ -23,10 +24,8 @@ from uer.registry import ENCODERS, OPTIMIZERS, TARGETS
 from uer.resources import read_config
 from uer.settings import Origin, Settings, flags_of
 from uer.training.options import (
-    BatchOptions,
     Budget,
     ComputeOptions,
-    DataOptions,
     OutputOptions,
     ReportOptions,
     SelectionOptions,

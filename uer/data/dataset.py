@@ -74,6 +74,11 @@ class Dataset:
     def token_count(self) -> int:
         return len(self.lines.mapped(self.line_offsets))
 
+    def sampled_tokens(self, most: int) -> np.ndarray:
+        """Evenly spaced over the records that it is limited to."""
+        places = self.lines.mapped(self.line_offsets)
+        return self.tokens[places.members(np.arange(0, len(places), len(places) // most + 1))]
+
     def line(self, line: int) -> range:
         return range(self.line_offsets.item(line), self.line_offsets.item(line + 1))
 

@@ -1,13 +1,51 @@
 """Splits whole records off a dataset for evaluation, the same ones whatever the seed."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from uer.data.dataset import Dataset
+from uer.data.finished import repeats_text
 from uer.data.ranges import BLOCK, Ranges, permute
+from uer.data.stream import LoadedExamples
+from uer.errors import UerError
 
 DEFAULT_FRACTION = 0.02
 DEFAULT_MAX_TOKENS = 100_000
 TINY_CORPUS_TOKENS = 20_000
+
+
+def split(
+    dataset: Dataset,
+    fraction: float | None,
+    examples_of: Callable[..., LoadedExamples],
+    notes: list[str],
+) -> tuple[LoadedExamples, LoadedExamples | None]:
+    """The training and held-out examples. Where it cannot do as usual, it adds to `notes`."""
+    # The loader checks the whole first, since a split can cut one document into two.
+    whole = examples_of(dataset, training=True)
+    if repeats_text(dataset) and fraction != 0:
+        cause = f"{dataset.name} repeats its text in several examples"
+        if fraction is None:
+            notes.append(f"{cause}, so none is held out; give --valid_dataset_path")
+            return whole, None
+        notes.append(f"{cause}, so held-out scores will be too good")
+    training, held = hold_out(dataset, fraction)
+    problem = "it is too small, or its documents too few"
+    if held:
+        try:
+            examples = examples_of(training, training=True)
+            return examples, examples_of(held, training=False)
+        except UerError:
+            problem = "so small a part of it cannot serve the target"
+    if fraction:
+        raise UerError(
+            f"Cannot hold out {fraction:.0%} of {dataset.name}: {problem}. "
+            "Change --valid_fraction, or give --valid_dataset_path."
+        )
+    if fraction is None:
+        notes.append(f"nothing of {dataset.name} is held out: {problem}")
+    return whole, None
 
 
 def hold_out(dataset: Dataset, fraction: float | None) -> tuple[Dataset, Dataset | None]:

@@ -1,6 +1,7 @@
 """What the ids in a dataset mean."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from uer.errors import UerError
@@ -36,6 +37,14 @@ class Schema:
             Tokenizer.from_state(target) if target else None,
             state["names"],
         )
+
+    def with_labels_of(self, schemas: Sequence["Schema"]) -> "Schema":
+        """Each of this one's columns, with every name that it has in any of the others."""
+        names = {
+            column: sorted({name for each in schemas for name in each.names.get(column, ())})
+            for column in self.names
+        }
+        return dataclasses.replace(self, names=names)
 
     def require_same_tokenizers(self, other: "Schema", name: str, other_name: str) -> None:
         pairs = (self.tokenizer, other.tokenizer), (self.target_tokenizer, other.target_tokenizer)

@@ -13,9 +13,11 @@ import torch
 
 from uer.data.dataset import Dataset
 from uer.data.loader import require_positions
+from uer.data.options import BatchOptions
 from uer.data.windows import LengthOptions
 from uer.distributed.world import World
 from uer.errors import UerError
+from uer.inference.batching import BatchingPredictor
 from uer.inference.options import (
     EmbedOptions,
     EvaluationOptions,
@@ -33,16 +35,16 @@ from uer.model.architecture import Architecture, choose_encoder
 from uer.model.generation import GenerativeLoss
 from uer.model.model_file import ModelFile
 from uer.model.network import Network
-from uer.model.prediction import Predictor, Text
+from uer.model.predictor import Text
 from uer.model.search import GenerationOptions
 from uer.model.target import built_in_targets
 from uer.nn.encoder import Encoder
 from uer.plugins import load_plugins
 from uer.registry import ENCODERS
 from uer.settings import Settings, take_only, values_of
+from uer.storage.metrics import read_metrics
 from uer.training.evaluation import evaluate
-from uer.training.options import BatchOptions, PrecisionOptions
-from uer.training.reporting import read_metrics
+from uer.training.options import PrecisionOptions
 
 T = TypeVar("T")
 LONGEST_BY_DEFAULT = 512
@@ -126,9 +128,9 @@ class Model:
     def _trained_length(self) -> int:
         return self.settings.get("seq_length") or self._longest
 
-    def _predictor(self, seq_length: int, batch_size: int, **options: Any) -> Predictor:
+    def _predictor(self, seq_length: int, batch_size: int, **options: Any) -> BatchingPredictor:
         require_positions("seq_length", seq_length, self.encoder.style.position_limit)
-        return Predictor(
+        return BatchingPredictor(
             self.encoder,
             self.tokenizer,
             seq_length,

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from uer.data.batch import Batch
 from uer.data.example import Example
 from uer.errors import UerError
+from uer.inference.batching import BatchingPredictor
 from uer.inference.options import EmbedOptions
-from uer.model.prediction import Predictor, Text
+from uer.model.predictor import Text
 
 
 class Candidate(NamedTuple):
@@ -21,7 +22,7 @@ class Candidate(NamedTuple):
 
 
 def embed(
-    texts: Iterable[Text], predictor: Predictor, options: EmbedOptions
+    texts: Iterable[Text], predictor: BatchingPredictor, options: EmbedOptions
 ) -> Iterator[np.ndarray]:
     def pooled(hidden: dict[str, Tensor], batch: Batch) -> np.ndarray:
         vectors = hidden["text"].float()
@@ -35,7 +36,7 @@ def embed(
 
 
 def fill_masks(
-    texts: Iterable[str], predictor: Predictor, head: nn.Module, top_k: int
+    texts: Iterable[str], predictor: BatchingPredictor, head: nn.Module, top_k: int
 ) -> Iterator[list[list[Candidate]]]:
     tokenizer = predictor.tokenizer
 
@@ -59,7 +60,7 @@ def fill_masks(
     )
 
 
-def prompts(texts: Iterable[str], predictor: Predictor) -> Iterator[Example]:
+def prompts(texts: Iterable[str], predictor: BatchingPredictor) -> Iterator[Example]:
     """Texts in which special tokens may be spelled out. They are never cut."""
     tokenizer, limit = predictor.tokenizer, predictor.encoder.style.position_limit
     for number, text in enumerate(texts, 1):

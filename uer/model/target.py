@@ -12,7 +12,7 @@ from uer.data.batch import Batch
 from uer.data.loader import DataLoader, LoaderContext, Visibility
 from uer.data.schema import Schema
 from uer.errors import UerError
-from uer.model.prediction import Predictor
+from uer.model.predictor import Predictor
 from uer.nn.encoder import Encoder
 from uer.nn.losses import Term
 from uer.registry import TARGETS

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -56,14 +57,21 @@ def _open_alone(path: Path) -> IO[bytes]:
     """Waits for any other writer of this path, which renames the file away when it is done."""
     while True:
         file = open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb")  # noqa: SIM115
-        lock(file, wait=True)
+        _lock(file, wait=True)
         with contextlib.suppress(FileNotFoundError):
             if os.path.samestat(os.fstat(file.fileno()), path.stat()):
                 return file
         file.close()
 
 
-def lock(file: IO[Any], wait: bool) -> bool:
+def lock_within(file: IO[Any], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (is_locked := _lock(file, wait=False)) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return is_locked
+
+
+def _lock(file: IO[Any], wait: bool) -> bool:
     """False if another process holds the lock. Some cluster file systems have no locks at all."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))

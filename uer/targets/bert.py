@@ -1,6 +1,6 @@
 """BERT: masked tokens and the next sentence, from one pair of texts."""
 
-from uer import register_combination
+import uer
 from uer.targets import mlm, nsp  # noqa: F401  (Importing registers them.)
 
-register_combination("bert", "mlm", "nsp")
+uer.register_combination("bert", "mlm", "nsp")

@@ -6,26 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uer import (
-    Batch,
-    DataLoader,
-    Encoder,
-    Example,
-    Loss,
-    Schema,
-    Terms,
-    Trainer,
-    VocabularyHead,
-    register_target,
-)
+import uer
 from uer.targets.lm import LmOptions, perplexity
 
 
-class BilmDataLoader(DataLoader):
+class BilmDataLoader(uer.DataLoader):
     layouts = ("documents", "labelled", "parallel")
     owns_tokens = True
 
-    def annotate(self, example: Example, rng: np.random.Generator) -> None:
+    def annotate(self, example: uer.Example, rng: np.random.Generator) -> None:
         tokens, last = example.tokens, len(example.tokens) - 1
         if example.before is not None:
             tokens[0] = example.before
@@ -39,23 +28,23 @@ class BilmDataLoader(DataLoader):
         example.predict("bilm", np.stack([answers, is_backward], axis=1), at=at)
 
 
-class BilmLoss(Loss):
-    def __init__(self, encoder: Encoder, schema: Schema, options: LmOptions) -> None:
+class BilmLoss(uer.Loss):
+    def __init__(self, encoder: uer.Encoder, schema: uer.Schema, options: LmOptions) -> None:
         super().__init__(encoder, schema, options)
-        self.head = VocabularyHead(encoder, encoder.hidden_size // 2, options.has_lmtarget_bias)
+        self.head = uer.VocabularyHead(encoder, encoder.hidden_size // 2, options.has_lmtarget_bias)
 
-    def forward(self, hidden: dict[str, Tensor], batch: Batch) -> Terms:
+    def forward(self, hidden: dict[str, Tensor], batch: uer.Batch) -> uer.Terms:
         answers, is_backward = batch.labels["bilm"].unbind(1)
         forward, backward = hidden["bilm"].chunk(2, dim=1)
         states = torch.where(is_backward[:, None].bool(), backward, forward)
         return {"bilm": self.head.score(states, answers)}
 
 
-class BilmTrainer(Trainer):
+class BilmTrainer(uer.Trainer):
     visibility = ("split",)
 
     def metrics(self, metrics: Mapping[str, float]) -> dict[str, float]:
         return {"perplexity": perplexity(metrics["loss_bilm"])}
 
 
-register_target("bilm", BilmDataLoader, BilmLoss, BilmTrainer, LmOptions)
+uer.register_target("bilm", BilmDataLoader, BilmLoss, BilmTrainer, LmOptions)

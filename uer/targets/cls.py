@@ -8,30 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uer import (
-    Batch,
-    Encoder,
-    Example,
-    Loss,
-    Outcomes,
-    Predictor,
-    RecordDataLoader,
-    Schema,
-    SequenceHead,
-    Terms,
-    Trainer,
-    UerError,
-    cross_entropy,
-    fitted_lengths,
-    option,
-    register_target,
-)
+import uer
 from uer.targets.metrics import classification
 
 
 @dataclass
 class ClsOptions:
-    pooling: Literal["auto", "first", "last", "mean"] = option(
+    pooling: Literal["auto", "first", "last", "mean"] = uer.option(
         "auto", "a text's state; auto is a transformer's first (last if causal), else the mean"
     )
 
@@ -39,15 +22,17 @@ class ClsOptions:
         return {"auto": auto, "first": 0, "last": -1}.get(self.pooling, "mean")
 
 
-class RowDataLoader(RecordDataLoader):
+class RowDataLoader(uer.RecordDataLoader):
     """A record's one or two texts, cut to fit, and its label."""
 
     term: ClassVar[str]
 
-    def example(self, index: int, rng: np.random.Generator) -> Example:
+    def example(self, index: int, rng: np.random.Generator) -> uer.Example:
         record = self.records[index]
         texts = self.dataset.texts(record)
-        lengths = fitted_lengths([len(text) for text in texts], self.seq_length - len(texts) - 1)
+        lengths = uer.fitted_lengths(
+            [len(text) for text in texts], self.seq_length - len(texts) - 1
+        )
         example = self.frame(*(text[:length] for text, length in zip(texts, lengths, strict=True)))
         at = self.options.position(self.summary_position)
         return example.predict(self.term, self.dataset.label("label", record), at=at)
@@ -58,18 +43,18 @@ class RowDataLoader(RecordDataLoader):
         return super().notes() + ([f"{cut:,} rows are cut to fit --seq_length"] if cut else [])
 
 
-class RowLoss(Loss):
+class RowLoss(uer.Loss):
     """A head on one state for each row."""
 
     term: ClassVar[str]
     input_columns = ("text", "text_b")
 
-    def __init__(self, encoder: Encoder, schema: Schema, options: ClsOptions) -> None:
+    def __init__(self, encoder: uer.Encoder, schema: uer.Schema, options: ClsOptions) -> None:
         super().__init__(encoder, schema, options)
-        self.head = SequenceHead(encoder, self.outputs_for(schema), encoder.style.dropout)
+        self.head = uer.SequenceHead(encoder, self.outputs_for(schema), encoder.style.dropout)
 
     @staticmethod
-    def outputs_for(schema: Schema) -> int:
+    def outputs_for(schema: uer.Schema) -> int:
         return len(schema.names["label"])
 
     def logits(self, hidden: dict[str, Tensor]) -> Tensor:
@@ -78,7 +63,7 @@ class RowLoss(Loss):
         with torch.autocast(states.device.type, enabled=False):
             return self.head(states.float())
 
-    def row_logits(self, inputs: Iterable[Any], predictor: Predictor) -> Iterator[Tensor]:
+    def row_logits(self, inputs: Iterable[Any], predictor: uer.Predictor) -> Iterator[Tensor]:
         at = self.options.position(predictor.summary_position)
         examples = (example.predict(self.term, 0, at) for example in predictor.frame(inputs))
         return predictor.map(examples, lambda hidden, _: self.logits(hidden).cpu())
@@ -92,9 +77,11 @@ class ClsDataLoader(RowDataLoader):
         name, labels = self.dataset.name, self.dataset.schema.names["label"]
         records = self.dataset.summary["records"]
         if len(labels) < 2:
-            raise UerError(f"Every row of {name} has the label {labels[0]!r}, but cls needs two.")
+            raise uer.UerError(
+                f"Every row of {name} has the label {labels[0]!r}, but cls needs two."
+            )
         if self.training and records >= 20 and len(labels) > 0.9 * records:
-            raise UerError(
+            raise uer.UerError(
                 f"{name} has {len(labels):,} labels for {records:,} rows, such as "
                 f"{labels[0][:40]!r}. The label comes first, unless a header names the columns. "
                 "For numbers, use --target regression."
@@ -105,10 +92,10 @@ class ClsLoss(RowLoss):
     term = "cls"
     head_form, label_column = "classifier", "label"
 
-    def forward(self, hidden: dict[str, Tensor], batch: Batch) -> Terms:
-        return {"cls": cross_entropy(self.logits(hidden), batch.labels["cls"])}
+    def forward(self, hidden: dict[str, Tensor], batch: uer.Batch) -> uer.Terms:
+        return {"cls": uer.cross_entropy(self.logits(hidden), batch.labels["cls"])}
 
-    def predict(self, inputs: Iterable[Any], predictor: Predictor) -> Iterator[dict[str, Any]]:
+    def predict(self, inputs: Iterable[Any], predictor: uer.Predictor) -> Iterator[dict[str, Any]]:
         names = self.schema.names["label"]
         for logits in self.row_logits(inputs, predictor):
             row: dict[str, Any] = {"label": names[logits.argmax()]}
@@ -118,14 +105,14 @@ class ClsLoss(RowLoss):
             yield row
 
 
-class ClsTrainer(Trainer):
+class ClsTrainer(uer.Trainer):
     @classmethod
     def best_metric(cls, options: ClsOptions) -> str:
         return "acc_cls"
 
-    def evaluate(self, loader: ClsDataLoader, outcomes: Outcomes) -> dict[str, float]:
+    def evaluate(self, loader: ClsDataLoader, outcomes: uer.Outcomes) -> dict[str, float]:
         labels, guesses = map(np.concatenate, zip(*outcomes["cls"], strict=True))
         return classification(labels, guesses, len(self.loss.schema.names["label"]))
 
 
-register_target("cls", ClsDataLoader, ClsLoss, ClsTrainer, ClsOptions)
+uer.register_target("cls", ClsDataLoader, ClsLoss, ClsTrainer, ClsOptions)

@@ -7,38 +7,23 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from uer import (
-    Batch,
-    Cache,
-    DataLoader,
-    Encoder,
-    Example,
-    GenerativeLoss,
-    Schema,
-    Terms,
-    TextOptions,
-    Trainer,
-    VocabularyHead,
-    collate,
-    option,
-    register_target,
-)
+import uer
 
 
 @dataclass
-class LmOptions(TextOptions):
-    has_lmtarget_bias: bool = option(True, "give the output layer a bias")
+class LmOptions(uer.TextOptions):
+    has_lmtarget_bias: bool = uer.option(True, "give the output layer a bias")
 
 
 def perplexity(loss: float) -> float:
     return math.exp(min(loss, 700))
 
 
-class LmDataLoader(DataLoader):
+class LmDataLoader(uer.DataLoader):
     layouts = ("documents", "labelled", "parallel")
     owns_tokens = True
 
-    def annotate(self, example: Example, rng: np.random.Generator) -> None:
+    def annotate(self, example: uer.Example, rng: np.random.Generator) -> None:
         # A window from inside a text starts with the token before it, in place of [CLS], and
         # predicts no [SEP]. So each token is scored once, and no false start or end is taught.
         if example.before is not None:
@@ -47,33 +32,35 @@ class LmDataLoader(DataLoader):
         example.predict("lm", labels, at=np.arange(len(labels)))
 
 
-class LmLoss(GenerativeLoss):
+class LmLoss(uer.GenerativeLoss):
     head_form = "causal_lm"
 
-    def __init__(self, encoder: Encoder, schema: Schema, options: LmOptions) -> None:
+    def __init__(self, encoder: uer.Encoder, schema: uer.Schema, options: LmOptions) -> None:
         super().__init__(encoder, schema, options)
-        self.head = VocabularyHead(encoder, bias=options.has_lmtarget_bias)
+        self.head = uer.VocabularyHead(encoder, bias=options.has_lmtarget_bias)
 
-    def forward(self, hidden: dict[str, Tensor], batch: Batch) -> Terms:
+    def forward(self, hidden: dict[str, Tensor], batch: uer.Batch) -> uer.Terms:
         return {"lm": self.head.score(hidden["lm"], batch.labels["lm"])}
 
-    def prefix_length(self, prompt: Example) -> int:
+    def prefix_length(self, prompt: uer.Example) -> int:
         return len(prompt.tokens) - 1
 
-    def first_states(self, encoder: Encoder, prompts: list[Example], cache: Cache) -> Tensor:
-        without_end = [Example(prompt.tokens[:-1]) for prompt in prompts]
-        batch = collate(without_end).to(encoder.device)
+    def first_states(
+        self, encoder: uer.Encoder, prompts: list[uer.Example], cache: uer.Cache
+    ) -> Tensor:
+        without_end = [uer.Example(prompt.tokens[:-1]) for prompt in prompts]
+        batch = uer.collate(without_end).to(encoder.device)
         return encoder.extend(batch, cache)[batch.layout.offsets[1:] - 1]
 
-    def next_states(self, encoder: Encoder, written: Batch, cache: Cache) -> Tensor:
+    def next_states(self, encoder: uer.Encoder, written: uer.Batch, cache: uer.Cache) -> Tensor:
         return encoder.extend(written, cache)
 
 
-class LmTrainer(Trainer):
+class LmTrainer(uer.Trainer):
     visibility = ("causal",)
 
     def metrics(self, metrics: Mapping[str, float]) -> dict[str, float]:
         return {"perplexity": perplexity(metrics["loss_lm"])}
 
 
-register_target("lm", LmDataLoader, LmLoss, LmTrainer, LmOptions)
+uer.register_target("lm", LmDataLoader, LmLoss, LmTrainer, LmOptions)

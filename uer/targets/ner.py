@@ -6,26 +6,11 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from uer import (
-    Batch,
-    DataLoader,
-    Encoder,
-    Example,
-    Linear,
-    Loss,
-    Outcomes,
-    Predictor,
-    Schema,
-    Terms,
-    Trainer,
-    cross_entropy,
-    dropout,
-    register_target,
-)
+import uer
 from uer.targets.metrics import entity_scores
 
 
-class NerDataLoader(DataLoader):
+class NerDataLoader(uer.DataLoader):
     layouts = ("tagged",)
 
     @classmethod
@@ -33,27 +18,27 @@ class NerDataLoader(DataLoader):
         sentences = ("Ada lives in New York", "Bo works in Cape Town", "Cy sings in San Remo")
         return [{"text": text, "label": "B-PER O O B-LOC I-LOC"} for text in sentences * 4]
 
-    def example(self, index: int, rng: np.random.Generator) -> Example:
+    def example(self, index: int, rng: np.random.Generator) -> uer.Example:
         example = self.frame(*self.rows[index].spans)
         at = np.flatnonzero(self.dataset.word_starts(example.origin) & (example.origin >= 0))
         return example.predict("ner", self.dataset.tags("tag", example.origin[at]), at=at)
 
 
-class NerLoss(Loss):
+class NerLoss(uer.Loss):
     head_form, label_column = "tagger", "tag"
     input_columns = ("text",)
     indexed_by = {"head.weight": "classes", "head.bias": "classes"}
 
-    def __init__(self, encoder: Encoder, schema: Schema, options: Any) -> None:
+    def __init__(self, encoder: uer.Encoder, schema: uer.Schema, options: Any) -> None:
         super().__init__(encoder, schema, options)
         self.rate = encoder.style.dropout
-        self.head = Linear(encoder.hidden_size, len(schema.names["tag"]))
+        self.head = uer.Linear(encoder.hidden_size, len(schema.names["tag"]))
 
-    def forward(self, hidden: dict[str, Tensor], batch: Batch) -> Terms:
-        logits = self.head(dropout(hidden["ner"], self.rate, self.training))
-        return {"ner": cross_entropy(logits, batch.labels["ner"])}
+    def forward(self, hidden: dict[str, Tensor], batch: uer.Batch) -> uer.Terms:
+        logits = self.head(uer.dropout(hidden["ner"], self.rate, self.training))
+        return {"ner": uer.cross_entropy(logits, batch.labels["ner"])}
 
-    def predict(self, inputs: Iterable[Any], predictor: Predictor) -> Iterator[dict[str, Any]]:
+    def predict(self, inputs: Iterable[Any], predictor: uer.Predictor) -> Iterator[dict[str, Any]]:
         """An input is spaced words, or a list of them."""
         names = self.schema.names["tag"]
         sentences = (text.split() if isinstance(text, str) else text for text in inputs)
@@ -63,12 +48,12 @@ class NerLoss(Loss):
             yield row | ({"prob": probabilities.tolist()} if predictor.output_prob else {})
 
 
-class NerTrainer(Trainer):
+class NerTrainer(uer.Trainer):
     @classmethod
     def best_metric(cls, options: Any) -> str:
         return "f1"
 
-    def evaluate(self, loader: NerDataLoader, outcomes: Outcomes) -> dict[str, float]:
+    def evaluate(self, loader: NerDataLoader, outcomes: uer.Outcomes) -> dict[str, float]:
         names = self.loss.schema.names["tag"]
         # A long sentence's windows join again, so that an entity across a cut counts once.
         sentences: dict[int, tuple[list[str], list[str]]] = {}
@@ -79,4 +64,4 @@ class NerTrainer(Trainer):
         return entity_scores(sentences.values())
 
 
-register_target("ner", NerDataLoader, NerLoss, NerTrainer)
+uer.register_target("ner", NerDataLoader, NerLoss, NerTrainer)

@@ -5,42 +5,28 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from uer import (
-    Batch,
-    Encoder,
-    Example,
-    Loss,
-    PairDataLoader,
-    Schema,
-    SequenceHead,
-    Terms,
-    Trainer,
-    UerError,
-    cross_entropy,
-    option,
-    register_target,
-)
+import uer
 
 TRIES_FOR_A_MATCH = 8
 
 
 @dataclass
 class NspOptions:
-    short_seq_prob: float = option(
+    short_seq_prob: float = uer.option(
         0.1, "the share of pairs cut to a random length", minimum=0, maximum=1
     )
 
 
-class NspDataLoader(PairDataLoader):
+class NspDataLoader(uer.PairDataLoader):
     def check(self) -> None:
         if len(self.texts.units) < 2:
-            raise UerError(
+            raise uer.UerError(
                 f"{self.dataset.name} has fewer than two documents, so no pair can have a random "
                 "second half. Put a blank line between documents, or use --target mlm."
             )
         super().check()
 
-    def example(self, index: int, rng: np.random.Generator) -> Example:
+    def example(self, index: int, rng: np.random.Generator) -> uer.Example:
         span = self.rows[index].spans[0]
         shorten, is_random, size, place = rng.random(4).tolist()
         if self.training and shorten < self.options.short_seq_prob:
@@ -98,15 +84,15 @@ class NspDataLoader(PairDataLoader):
         return self.dataset.document(self.dataset.record_of(self.dataset.line_at(token))), token
 
 
-class NspLoss(Loss):
+class NspLoss(uer.Loss):
     head_form = "next_sentence"
 
-    def __init__(self, encoder: Encoder, schema: Schema, options: NspOptions) -> None:
+    def __init__(self, encoder: uer.Encoder, schema: uer.Schema, options: NspOptions) -> None:
         super().__init__(encoder, schema, options)
-        self.head = SequenceHead(encoder, classes=2)
+        self.head = uer.SequenceHead(encoder, classes=2)
 
-    def forward(self, hidden: dict[str, Tensor], batch: Batch) -> Terms:
-        return {"nsp": cross_entropy(self.head(hidden["nsp"]), batch.labels["nsp"])}
+    def forward(self, hidden: dict[str, Tensor], batch: uer.Batch) -> uer.Terms:
+        return {"nsp": uer.cross_entropy(self.head(hidden["nsp"]), batch.labels["nsp"])}
 
 
-register_target("nsp", NspDataLoader, NspLoss, Trainer, NspOptions)
+uer.register_target("nsp", NspDataLoader, NspLoss, uer.Trainer, NspOptions)

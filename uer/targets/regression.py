@@ -7,7 +7,7 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
-from uer import Batch, Outcomes, Predictor, Schema, Term, Terms, Trainer, register_target
+import uer
 from uer.targets.cls import ClsOptions, RowDataLoader, RowLoss
 from uer.targets.metrics import pearson, spearman
 
@@ -27,26 +27,28 @@ class RegressionLoss(RowLoss):
     head_form = "regressor"
 
     @staticmethod
-    def outputs_for(schema: Schema) -> int:
+    def outputs_for(schema: uer.Schema) -> int:
         return 1
 
-    def forward(self, hidden: dict[str, Tensor], batch: Batch) -> Terms:
+    def forward(self, hidden: dict[str, Tensor], batch: uer.Batch) -> uer.Terms:
         values = self.logits(hidden)[:, 0]
         loss = F.mse_loss(values, batch.labels["regression"], reduction="sum")
-        return {"regression": Term(loss, guesses=values)}
+        return {"regression": uer.Term(loss, guesses=values)}
 
-    def predict(self, inputs: Iterable[Any], predictor: Predictor) -> Iterator[dict[str, Any]]:
+    def predict(self, inputs: Iterable[Any], predictor: uer.Predictor) -> Iterator[dict[str, Any]]:
         return ({"label": value.item()} for value in self.row_logits(inputs, predictor))
 
 
-class RegressionTrainer(Trainer):
+class RegressionTrainer(uer.Trainer):
     @classmethod
     def best_metric(cls, options: ClsOptions) -> str:
         return "spearman"
 
-    def evaluate(self, loader: RegressionDataLoader, outcomes: Outcomes) -> dict[str, float]:
+    def evaluate(self, loader: RegressionDataLoader, outcomes: uer.Outcomes) -> dict[str, float]:
         labels, values = map(np.concatenate, zip(*outcomes["regression"], strict=True))
         return {"pearson": pearson(labels, values), "spearman": spearman(labels, values)}
 
 
-register_target("regression", RegressionDataLoader, RegressionLoss, RegressionTrainer, ClsOptions)
+uer.register_target(
+    "regression", RegressionDataLoader, RegressionLoss, RegressionTrainer, ClsOptions
+)

@@ -7,33 +7,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uer import (
-    DecoderLoss,
-    DecoderOptions,
-    Example,
-    GenerationOptions,
-    Outcomes,
-    Predictor,
-    RecordDataLoader,
-    Trainer,
-    UerError,
-    option,
-    register_target,
-)
+import uer
 from uer.targets.lm import perplexity
 
 HAN = re.compile("[\u3400-\u4dbf\u4e00-\u9fff]")
 
 
 @dataclass
-class S2sOptions(DecoderOptions):
-    tgt_seq_length: int | None = option(
+class S2sOptions(uer.DecoderOptions):
+    tgt_seq_length: int | None = uer.option(
         None, "the most tokens that the decoder writes; by default --seq_length", minimum=2
     )
-    bleu: bool = option(False, "score greedy output on held-out data by BLEU; needs sacrebleu")
+    bleu: bool = uer.option(False, "score greedy output on held-out data by BLEU; needs sacrebleu")
 
 
-class S2sDataLoader(RecordDataLoader):
+class S2sDataLoader(uer.RecordDataLoader):
     layouts = ("parallel",)
 
     @property
@@ -42,17 +30,17 @@ class S2sDataLoader(RecordDataLoader):
 
     def check(self) -> None:
         if self.options.bleu and not importlib.util.find_spec("sacrebleu"):
-            raise UerError("BLEU needs sacrebleu: pip install sacrebleu. Or pass --bleu false.")
+            raise uer.UerError("BLEU needs sacrebleu: pip install sacrebleu. Or pass --bleu false.")
         self.require_positions("tgt_seq_length", self.target_length)
 
-    def example(self, index: int, rng: np.random.Generator) -> Example:
+    def example(self, index: int, rng: np.random.Generator) -> uer.Example:
         source, target = self.dataset.texts(self.records[index])
         ids = self.dataset.ids(target[: self.target_length])
         return self.predict_text(
             self.source(source), "s2s", ids, ends=len(target) < self.target_length
         )
 
-    def source(self, text: range) -> Example:
+    def source(self, text: range) -> uer.Example:
         return self.frame(text[: self.seq_length - 2])
 
     def notes(self) -> list[str]:
@@ -66,14 +54,14 @@ class S2sDataLoader(RecordDataLoader):
         return super().notes() + ([cut] if sources or targets else [])
 
 
-class S2sLoss(DecoderLoss):
+class S2sLoss(uer.DecoderLoss):
     term = "s2s"
 
-    def longest_output(self, predictor: Predictor) -> int:
+    def longest_output(self, predictor: uer.Predictor) -> int:
         return self.options.tgt_seq_length or predictor.trained_length
 
 
-class S2sTrainer(Trainer):
+class S2sTrainer(uer.Trainer):
     finetuning_defaults = {"bleu": True}
 
     @classmethod
@@ -83,14 +71,14 @@ class S2sTrainer(Trainer):
     def metrics(self, metrics: Mapping[str, float]) -> dict[str, float]:
         return {"perplexity": perplexity(metrics["loss_s2s"])}
 
-    def evaluate(self, loader: S2sDataLoader, outcomes: Outcomes) -> dict[str, float]:
+    def evaluate(self, loader: S2sDataLoader, outcomes: uer.Outcomes) -> dict[str, float]:
         """Both sides are compared as the tokenizer spells them, so perhaps in lower case."""
         if not self.options.bleu:
             return {}
         import sacrebleu
 
         dataset, decode = loader.dataset, self.loss.schema.target_tokenizer.decode
-        options = GenerationOptions(max_new_tokens=loader.target_length)
+        options = uer.GenerationOptions(max_new_tokens=loader.target_length)
         pairs = sorted(
             (dataset.texts(loader.records[i]) for i in range(len(loader))), key=lambda p: len(p[0])
         )
@@ -106,4 +94,4 @@ class S2sTrainer(Trainer):
         return {"bleu": bleu.corpus_score(written, [references]).score}
 
 
-register_target("s2s", S2sDataLoader, S2sLoss, S2sTrainer, S2sOptions)
+uer.register_target("s2s", S2sDataLoader, S2sLoss, S2sTrainer, S2sOptions)

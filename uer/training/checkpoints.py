@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -117,14 +116,11 @@ class RunFiles(RunPaths):
             raise UerError(
                 f"Cannot write {self.logs}: {error.strerror}. Choose another --output_model_path."
             ) from None
-        deadline = time.monotonic() + SECONDS_TO_WAIT_FOR_LOCK
-        while not storage.lock(self._lock, wait=False):
-            if time.monotonic() > deadline:
-                raise UerError(
-                    f"Another live run is writing to {self.final}. "
-                    "Stop it, or choose another --output_model_path."
-                )
-            time.sleep(0.1)
+        if not storage.lock_within(self._lock, SECONDS_TO_WAIT_FOR_LOCK):
+            raise UerError(
+                f"Another live run is writing to {self.final}. "
+                "Stop it, or choose another --output_model_path."
+            )
         found = self.survey(verify=True)
         self.run_id = found.run_id
         leftover = re.compile(rf"\.{re.escape(self.final.name)}(-[0-9]+|-best)?\.partial")

@@ -3,7 +3,7 @@
 import collections
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -66,9 +66,3 @@ def _outcomes(by_rank: list[list[Guess]]) -> Outcomes:
     for term, _, labels, guesses in sorted(itertools.chain(*by_rank), key=lambda each: each[:2]):
         outcomes[term].append((labels, guesses))
     return outcomes
-
-
-def weighted_mean(parts: Iterable[tuple[float, Mapping[str, float]]]) -> dict[str, float]:
-    weights, metrics = zip(*parts, strict=True)
-    pairs = list(zip(weights, metrics, strict=True))
-    return {name: sum(w * each[name] for w, each in pairs) / sum(weights) for name in metrics[0]}

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from uer.errors import UerError
 from uer.model.model_file import ModelFile
+from uer.storage.metrics import MetricsLine, signed_score
 from uer.training.cadence import Cadence, Moment
 from uer.training.checkpoints import RunFiles
-from uer.training.evaluation import evaluate, weighted_mean
-from uer.training.reporting import Line, Reporter, duration, goodness
+from uer.training.evaluation import evaluate
+from uer.training.reporting import Reporter, duration
 from uer.training.step import Updater
 from uer.training.tally import Tally
 
@@ -27,7 +28,7 @@ class Recorder:
         files: RunFiles,
         reporter: Reporter,
         settings: dict[str, Any],
-        best: Line | None,
+        best: MetricsLine | None,
     ) -> None:
         self.updater, self.cadence, self.files, self.reporter = updater, cadence, files, reporter
         self.spec, self.data, self.world = cadence.spec, cadence.data, updater.world
@@ -69,14 +70,20 @@ class Recorder:
             )
             for each in held_out
         }
-        line = _line("valid", now, weighted_mean((h.weight, scores[h.name]) for h in held_out))
+        total = sum(each.weight for each in held_out)
+        means = {
+            name: sum(each.weight * scores[each.name][name] for each in held_out) / total
+            for name in scores[held_out[0].name]
+        }
+        line = _line("valid", now, means)
         by_dataset = {"datasets": scores} if len(scores) > 1 else {}
         self.reporter.record(line | by_dataset, self.cadence.progress(now))
         metric = self.spec.selection.best_metric
         if metric not in line:
-            choices = ", ".join(scores[held_out[0].name])
-            raise UerError(f"--best_metric {metric} is not reported. Choose among {choices}.")
-        if now.step and goodness(line, metric) > goodness(self.best, metric):
+            raise UerError(
+                f"--best_metric {metric} is not reported. Choose among {', '.join(means)}."
+            )
+        if now.step and signed_score(line, metric) > signed_score(self.best, metric):
             self.best, model = line, self._model(now)
             self.world.on_first(lambda: self.files.save(self.files.best, "model", model))
 
@@ -117,5 +124,5 @@ class Recorder:
         ).content()
 
 
-def _line(split: str, now: Moment, metrics: Mapping[str, float]) -> Line:
+def _line(split: str, now: Moment, metrics: Mapping[str, float]) -> MetricsLine:
     return {"split": split, "step": now.step, "elapsed": round(now.elapsed, 3), **metrics}

@@ -10,62 +10,32 @@ from pathlib import Path
 from typing import Any
 
 from uer.storage import replacing
-
-Line = dict[str, Any]
+from uer.storage.metrics import MetricsLine, as_json, read_metrics, scalars
 
 
 def duration(seconds: float) -> str:
     return str(datetime.timedelta(seconds=round(seconds)))
 
 
-def as_json(line: Any) -> str:
-    """Strict JSON, which has no NaN."""
-    return json.dumps(
-        json.loads(json.dumps(line), parse_constant=lambda _: None), ensure_ascii=False
-    )
-
-
-def read_metrics(folder: Path) -> list[Line]:
-    """The whole lines of metrics.jsonl. A killed run can leave half of one."""
-    path, lines = folder / "metrics.jsonl", []
-    for text in path.read_bytes().splitlines() if path.exists() else ():
-        with contextlib.suppress(ValueError):
-            lines.append(json.loads(text))
-    return lines
-
-
-def goodness(line: Line | None, metric: str) -> float:
-    """A figure signed so that more is better. One that is missing or NaN is the worst."""
-    value = line.get(metric) if line else None
-    if value is None or math.isnan(value):
-        return -math.inf
-    return -value if metric.startswith(("loss", "perplexity")) else value
-
-
-def scalars(line: Line) -> Iterator[tuple[str, float]]:
-    """A line's figures, with those of each dataset in a mixture."""
-    for name, value in line.items():
-        if isinstance(value, dict):
-            yield from ((f"{name}/{inner}", number) for inner, number in scalars(value))
-        elif name not in ("split", "step"):
-            yield name, value
-
-
 class Reporter:
     """It says nothing, as every rank but the first should."""
 
     def __init__(self) -> None:
-        self.history: list[Line] = []
+        self.history: list[MetricsLine] = []
 
     def say(self, text: str) -> None: ...
 
-    def record(self, line: Line, progress: float, seconds_left: float | None = None) -> None: ...
+    def record(
+        self, line: MetricsLine, progress: float, seconds_left: float | None = None
+    ) -> None: ...
 
     def close(self) -> None: ...
 
 
 class LoggingReporter(Reporter):
-    def __init__(self, folder: Path, settings: Line, resumed_step: int | None, quiet: bool) -> None:
+    def __init__(
+        self, folder: Path, settings: MetricsLine, resumed_step: int | None, quiet: bool
+    ) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
         self.folder, self.quiet = folder, quiet
@@ -100,7 +70,7 @@ class LoggingReporter(Reporter):
             with self._ignoring_write_errors():
                 print(text, flush=True)
 
-    def record(self, line: Line, progress: float, seconds_left: float | None = None) -> None:
+    def record(self, line: MetricsLine, progress: float, seconds_left: float | None = None) -> None:
         self.history.append(json.loads(as_json(line)))
         self._append("metrics.jsonl", as_json(line))
         with self._ignoring_write_errors():
@@ -116,7 +86,7 @@ class LoggingReporter(Reporter):
             self.board.close()
 
 
-def _is_shown(name: str, line: Line) -> bool:
+def _is_shown(name: str, line: MetricsLine) -> bool:
     if name.startswith("datasets/"):
         return name.endswith("/loss")
     if name.startswith("loss_"):

@@ -5,6 +5,7 @@ import dataclasses
 import threading
 from typing import Any
 
+import numpy as np
 import torch
 
 from uer import storage
@@ -31,6 +32,7 @@ SAME_ON_ALL_RANKS = (
     "batch_size", "sharding", "report_steps", "eval_steps", "eval_epochs",
     "save_checkpoint_steps", "save_checkpoint_minutes",
 )  # fmt: skip
+TOKENS_FOR_UNIGRAMS = 2**22
 Checkpoint = dict[str, Any]
 
 
@@ -98,7 +100,9 @@ def new_network(spec: RunSpec, data: RunData) -> tuple[Network, plan.Lines]:
     encoder = architecture.new_encoder(schema)
     start_layers(encoder)
     network = architecture.network(schema, encoder)
-    start_heads(network.loss, data.training_tokens(), len(schema.tokenizer))
+    most = TOKENS_FOR_UNIGRAMS // len(data.training)
+    tokens = np.concatenate([each.builder.dataset.sampled_tokens(most) for each in data.training])
+    start_heads(network.loss, tokens, len(schema.tokenizer))
     return network, []
 
 

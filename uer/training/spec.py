@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from uer import storage
 from uer.data.dataset import Dataset
+from uer.data.options import BatchOptions, DataOptions
 from uer.distributed.placement import Placement
 from uer.errors import UerError
 from uer.model.architecture import Architecture
@@ -15,15 +16,7 @@ from uer.optim.optimization import Optimization
 from uer.optim.schedules import Schedule
 from uer.plugins import PluginOptions
 from uer.settings import Settings, values_of
-from uer.training.options import (
-    BatchOptions,
-    Budget,
-    ComputeOptions,
-    DataOptions,
-    OutputOptions,
-    ReportOptions,
-    SelectionOptions,
-)
+from uer.training import options
 
 
 class DatasetFile(NamedTuple):
@@ -40,14 +33,14 @@ class RunSpec:
     architecture: Architecture
     optimization: Optimization
     init: InitOptions
-    budget: Budget
+    budget: options.Budget
     schedule: Schedule
     batches: BatchOptions
     data: DataOptions
-    compute: ComputeOptions
-    output: OutputOptions
-    reports: ReportOptions
-    selection: SelectionOptions
+    compute: options.ComputeOptions
+    output: options.OutputOptions
+    reports: options.ReportOptions
+    selection: options.SelectionOptions
     plugins: PluginOptions
     placement: Placement
     source: SourceModel | None
@@ -65,14 +58,14 @@ class RunSpec:
             Architecture(settings),
             Optimization(settings),
             settings.take(InitOptions),
-            Budget.of(settings),
+            options.Budget.of(settings),
             settings.take(Schedule),
             settings.take(BatchOptions),
             settings.take(DataOptions),
-            settings.take(ComputeOptions),
-            settings.take(OutputOptions),
-            settings.take(ReportOptions),
-            settings.take(SelectionOptions),
+            settings.take(options.ComputeOptions),
+            settings.take(options.OutputOptions),
+            settings.take(options.ReportOptions),
+            settings.take(options.SelectionOptions),
             settings.take(PluginOptions),
             placement,
             source,

@@ -11,6 +11,7 @@ from uer.corpus.preprocessing import Preprocessing
 from uer.data import finished
 from uer.data.dataset import Dataset
 from uer.data.loader import SequenceOptions
+from uer.data.options import DataOptions
 from uer.data.schema import Schema
 from uer.errors import UerError
 from uer.interop.conversion import Conversion, names_examples
@@ -19,7 +20,7 @@ from uer.model.objective import TargetChoice
 from uer.resources import sample_corpus
 from uer.settings import Origin, Settings, names_of
 from uer.text.choice import TargetTokenizerOptions, TokenizerChoice
-from uer.training.options import DataOptions, OutputOptions
+from uer.training.options import OutputOptions
 from uer.training.spec import DatasetFile, RunSpec
 
 NAMING_FLAGS = ("spm_model_path", "vocab_path", "merges_path", "tokenizer", "do_lower_case")

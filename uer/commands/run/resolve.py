@@ -10,13 +10,14 @@ from torch import Tensor
 
 from uer.commands.run.datasets import Inputs, NamedDatasets
 from uer.commands.run.resuming import EarlierRun
+from uer.data.options import DataOptions
 from uer.distributed.placement import LaunchOptions, place
 from uer.interop.configs import ConfigOptions
 from uer.interop.loading import Opened, open_model_with
 from uer.model.transfer import SourceModel
 from uer.plugins import PluginOptions
 from uer.settings import Origin, Settings, names_of, option
-from uer.training.options import DataOptions, OutputOptions
+from uer.training.options import OutputOptions
 from uer.training.spec import RunSpec
 
 CommandDefaults = Callable[[Settings], Mapping[str, Any]]

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from uer import storage
+from uer.data.options import BatchOptions
 from uer.errors import UerError
 from uer.settings import GIVEN, Origin, Settings
+from uer.storage.metrics import as_json
 from uer.training.checkpoints import RunPaths
 from uer.training.identity import Identity
-from uer.training.options import BatchOptions, OutputOptions
-from uer.training.reporting import as_json
+from uer.training.options import OutputOptions
 
 # Beside the settings that decide the result. Devices and one-off switches are never taken over.
 HABITS = (

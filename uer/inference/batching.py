@@ -18,24 +18,22 @@ from uer.data.loader import summary_position
 from uer.data.windows import window, window_count
 from uer.errors import UerError
 from uer.kernels.memory import inference_batch_tokens
+from uer.model.predictor import Text
 from uer.nn.encoder import Encoder
 from uer.text.base import Tokenizer
 
 T = TypeVar("T")
-Text = str | Sequence[str]
-"""One text, or the two of a pair."""
 BATCHES_SORTED_TOGETHER = 16
 TOKENIZED_TOGETHER = 1024
 
 
-@dataclass(frozen=True)
-class Predictor:
-    """What `Loss.predict` is given: the encoder, the user's options, and batching."""
+@dataclass
+class BatchingPredictor:
+    """The `uer.Predictor` of a loaded model. The methods are documented there."""
 
     encoder: Encoder
     tokenizer: Tokenizer
     seq_length: int
-    """The length to which inputs are cut, special tokens included."""
     trained_length: int
     batch_size: int
     inference_mode: Callable[[], AbstractContextManager[Any]] = nullcontext
@@ -45,11 +43,9 @@ class Predictor:
 
     @property
     def summary_position(self) -> int | str:
-        """As on a DataLoader: the `at` that gives one state for the whole sequence."""
         return summary_position(self.encoder.visibility, self.encoder.attends)
 
     def frame(self, texts: Iterable[Text]) -> Iterator[Example]:
-        """Each text or pair as training saw it. A warning counts those that had to be cut."""
         cut = 0
         for group in _groups(texts):
             rows = [[text] if isinstance(text, str) else list(text) for text in group]
@@ -81,8 +77,6 @@ class Predictor:
         examples: Iterable[Example],
         compute: Callable[[dict[str, Tensor], Batch], Iterable[T]],
     ) -> Iterator[T]:
-        """`compute` gets what `Loss.forward` would, and gives one result for each example."""
-
         def run(examples: list[Example], _: list[int]) -> Iterable[T]:
             batch = collate(examples).to(self.encoder.device)
             return compute(self.encoder.read(batch), batch)
@@ -92,11 +86,6 @@ class Predictor:
     def map_words(
         self, sentences: Iterable[Sequence[str]], compute: Callable[[Tensor], Tensor]
     ) -> Iterator[Tensor]:
-        """For each list of words, a row for each word: `compute` of its first token's state.
-
-        A long sentence is windowed as in training, so no word is left out.
-        """
-
         def per_window(hidden: dict[str, Tensor], batch: Batch) -> Iterable[Tensor]:
             counts = batch.layout.rows[batch.at["words"]].bincount(
                 minlength=len(batch.layout.lengths)
@@ -123,7 +112,6 @@ class Predictor:
         compute: Callable[[list[Example], list[int]], Iterable[T]],
         most_tokens: int = sys.maxsize,
     ) -> Iterator[T]:
-        """`compute` gets a batch's examples and their numbers, and gives one result for each."""
         numbered = enumerate(examples)
         while pool := dict(itertools.islice(numbered, self.batch_size * BATCHES_SORTED_TOGETHER)):
             batches: list[list[int]] = []
