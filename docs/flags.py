@@ -28,6 +28,7 @@ def reference() -> str:
             lines += ["", "| Flag | Default | Meaning |", "|---|---|---|"] if flags else []
             for flag in flags:
                 choices = f" ({', '.join(flag.choices)})" if flag.choices else ""
+                choices += f"; at most {flag.maximum:,}" if (flag.maximum or 0) > 1 else ""
                 name = f"`--{flag.name}{' ...' * flag.is_list}`"
                 lines.append(f"| {name} | {default_of(flag)} | {flag.help}{choices} |")
         for first, titles in repeated.items():

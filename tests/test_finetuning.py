@@ -135,6 +135,7 @@ def test_fine_tuning_a_tagger_takes_the_steps_that_transformers_takes(source):
 
     def tuned(name, rate):
         run = {"batch_size": 96, "epochs": 10, "learning_rate": rate, "final_model": "last"}
+        run["warmup"] = 0
         rows = "text_a\tlabel\n", lambda text: f"{text}\t{' '.join(tags(text))}"
         model = tune(source, *rows, target="ner", output_model_path=f"{name}.bin", **run)
         folder = model.export(name).path
@@ -154,7 +155,7 @@ def test_fine_tuning_a_tagger_takes_the_steps_that_transformers_takes(source):
         for dim, decay in ((1, 0), (2, 0.01))
     ]
     optimizer = torch.optim.AdamW(groups, 1e-3, eps=1e-6)
-    schedule = transformers.get_linear_schedule_with_warmup(optimizer, 1, 10)
+    schedule = transformers.get_linear_schedule_with_warmup(optimizer, 0, 10)
     for _ in range(10):
         theirs(**batch, labels=labels).loss.backward()
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 1.0)

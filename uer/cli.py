@@ -1,5 +1,6 @@
 """The `uer` command. Each verb is a module of `uer.commands`."""
 
+import errno
 import gc
 import importlib
 import io
@@ -9,7 +10,7 @@ import sys
 import warnings
 
 import uer
-from uer.errors import UerError, suggestion
+from uer.errors import RunError, UerError, suggestion
 
 VERBS = {
     "preprocess": "turn a corpus into a dataset",
@@ -44,6 +45,12 @@ def main(verb: str | None = None) -> None:
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + signal.SIGPIPE)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        print(f"uer: Cannot write the output: {error.strerror}.", file=sys.stderr)
+        sys.exit(RunError.exit_status)
 
 
 def run(arguments: list[str]) -> None:

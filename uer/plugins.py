@@ -20,7 +20,9 @@ _imported_digests: dict[str, str | None] = {}
 class PluginOptions:
     """Plugins"""
 
-    plugin: list[str] = option([], "Python files or modules to import first, in every process")
+    plugin: list[str] = option(
+        [], "Python files or modules to import first, in every process", names="file"
+    )
 
 
 def load_plugins(plugins: Iterable[str] = ()) -> None:

@@ -1,5 +1,6 @@
 """Finds and reads the presets and sample corpora that ship with the package."""
 
+import collections
 import json
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,8 @@ def read_config(name: str) -> dict[str, Any]:
         )
     try:
         config = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+    except RecursionError:
+        raise UerError(f"{path} is nested too deeply to be a config file.") from None
     except ValueError as error:
         raise UerError(f"{path} is not valid JSON: {error}.") from None
     if not isinstance(config, dict):
@@ -50,8 +53,8 @@ def read_config(name: str) -> dict[str, Any]:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    keys = [key for key, _ in pairs]
-    for key in keys:
-        if keys.count(key) > 1:
+    counts = collections.Counter(key for key, _ in pairs)
+    for key in counts:
+        if counts[key] > 1:
             raise ValueError(f"the key {key!r} is given twice")
     return dict(pairs)

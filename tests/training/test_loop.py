@@ -9,7 +9,19 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import uer
-from tests.support import SAMPLES, TINY, losses, metrics, script, shared, start, train, weights
+from tests.support import (
+    SAMPLES,
+    SPECIAL,
+    TINY,
+    losses,
+    metrics,
+    script,
+    shared,
+    start,
+    train,
+    weights,
+    write,
+)
 
 LEARNING = {"dropout": 0, "total_steps": 8, "learning_rate": 3e-3, "valid_fraction": 0.2}
 
@@ -107,6 +119,23 @@ def test_gradients_are_reduced_once_for_each_update():
     finally:
         torch.distributed.destroy_process_group()
     assert reductions == [0]
+
+
+@pytest.mark.parametrize("scheduler", ["linear", "cosine", "constant", "inverse_sqrt"])
+@pytest.mark.parametrize("steps", [1, 3])
+def test_every_update_has_a_rate_above_zero(documents, scheduler, steps):
+    train(documents, total_steps=steps, scheduler=scheduler)
+    assert [line["lr"] > 0 for line in metrics()] == [True] * steps
+
+
+def test_nothing_to_predict_is_noted_in_a_report_and_refused_in_a_whole_run(capsys):
+    vocabulary = write("v.txt", "\n".join([*SPECIAL, "a"]))
+    uer.preprocess(["a a a a", "unknown", "words"], vocab_path=vocabulary, target="mlm")
+    train("dataset.pt", batch_size=1, total_steps=3, quiet=False)
+    printed = capsys.readouterr().out
+    assert (printed.count("nothing to predict"), "nan" in printed) == (2, False)
+    with pytest.raises(uer.UerError, match="would learn nothing"):
+        train("dataset.pt", "other.bin", mask_rate=0)
 
 
 def test_an_empty_term_adds_zero(documents):

@@ -154,8 +154,8 @@ def test_a_file_that_is_no_model_is_never_replaced(documents):
         ("a.zip", b"PK\x03\x04"),
         ("b.pt", Path("other.pt").read_bytes()),
     ):
-        with pytest.raises(uer.UerError, match="--overwrite"):
-            train(documents, write(name, content))
+        with pytest.raises(uer.UerError, match="not even --overwrite"):
+            train(documents, write(name, content), overwrite=True)
         assert Path(name).read_bytes() == content
 
 

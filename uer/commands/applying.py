@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from uer import storage
+from uer.commands.flags import headed, require_outputs_apart
 from uer.corpus.files import Corpus
 from uer.corpus.readers import LabelledOptions
 from uer.corpus.sources import SourceOptions
@@ -25,12 +27,17 @@ class InputOptions:
 
     text: list[str] = option([], "the texts; they may also follow the command without this flag")
     test_path: str | None = option(
-        None, "or a text on each line, or a table with a header; by default standard input"
+        None,
+        "or a text on each line, or a table with a header; by default standard input",
+        names="file",
     )
     text_field: str | None = option(None, "the column that holds the text")
     text_b_field: str | None = option(None, "the column that holds a pair's second text")
     encoding: str = option("utf-8", "the encoding of --test_path")
-    prediction_path: str | None = option(None, "the file to write; by default standard output")
+    prediction_path: str | None = option(
+        None, "the file to write; by default standard output", names="output"
+    )
+    overwrite: bool = option(False, "replace a file there that is not an earlier output")
 
     def __post_init__(self) -> None:
         if self.text and self.test_path:
@@ -39,6 +46,13 @@ class InputOptions:
             raise UerError("Give the input with --text or --test_path.")
         if self.test_path and not Path(self.test_path).exists():
             raise UerError(f"--test_path {self.test_path}: no such file. Check the path.")
+
+    def require_writable(self, path: Path) -> None:
+        if self.test_path and storage.covers(self.test_path, path):
+            raise UerError(f"--prediction_path {path} lies within --test_path. Choose another.")
+        if not (self.text or self.test_path):
+            storage.require_apart(path, "prediction_path", {"test_path": ["/dev/stdin"]})
+        storage.require_replaceable(path, "prediction_path", self.overwrite)
 
     def texts(self, model: Model, columns: Sequence[str] = ("text", "text_b")) -> Iterable[Any]:
         if self.text:
@@ -83,11 +97,7 @@ def prepare(typed: dict[str, Any], options: type[T]) -> tuple[Model, InputOption
     """For a command: every flag is judged before the model is loaded."""
     settings = Settings(typed)
     inputs, own = settings.take(InputOptions), settings.take(options)
-    read = [
-        Path(p).resolve()
-        for p in (inputs.test_path, settings.take(LoadOptions).load_model_path)
-        if p
-    ]
-    if inputs.prediction_path and Path(inputs.prediction_path).resolve() in read:
-        raise UerError("--prediction_path would replace the input or the model. Choose another.")
+    if inputs.prediction_path:
+        require_outputs_apart(settings, headed(LoadOptions, InputOptions))
+        inputs.require_writable(Path(inputs.prediction_path))
     return load_by(typed)[0], inputs, own

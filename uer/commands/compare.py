@@ -10,8 +10,8 @@ from typing import Any, Literal
 from uer.commands.flags import Sections, headed
 from uer.errors import UerError, suggestion
 from uer.settings import names_of, option, take_only
-from uer.storage import nearest_folder, replacing
-from uer.storage.metrics import MetricsLine, read_metrics, scalars, signed_score
+from uer.storage import require_replaceable, writing_output
+from uer.storage.metrics import MetricsLine, available_metric, read_metrics, scalars, signed_score
 from uer.training.options import OutputOptions, ReportOptions
 
 POSITIONAL = "runs"
@@ -26,6 +26,7 @@ class CompareOptions:
     metric: str = option("loss", "the figure to plot")
     against: Literal["steps", "tokens", "time"] = option("steps", "the plot's horizontal axis")
     plot_path: str = option("compare.png", "the plot's file: .png, .svg or .pdf")
+    overwrite: bool = option(False, "replace a file there that is not an earlier plot")
 
 
 def sections() -> Sections:
@@ -61,9 +62,8 @@ class RunLog:
         self.final = self.curve[-1]
         if self.settings["final_model"] == "best" and self.split == "valid":
             trained = self.curve[1:] or self.curve
-            self.final = max(
-                trained, key=lambda line: signed_score(line, self.settings["best_metric"])
-            )
+            metric = available_metric(self.settings["best_metric"], self.final)
+            self.final = max(trained, key=lambda line: signed_score(line, metric))
 
 
 def compare(*runs: str | os.PathLike[str], **typed: Any) -> str:
@@ -140,7 +140,7 @@ def _plot(groups: list[tuple[str, list[RunLog]]], options: CompareOptions) -> No
     path = Path(options.plot_path)
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UerError(f"--plot_path {path} must end in .png, .svg or .pdf.")
-    nearest_folder(path)
+    require_replaceable(path, "plot_path", options.overwrite)
     with matplotlib.rc_context({"text.parse_math": False}):
         figure = Figure(figsize=(8, 5), layout="constrained")
         axes = figure.subplots()
@@ -157,5 +157,5 @@ def _plot(groups: list[tuple[str, list[RunLog]]], options: CompareOptions) -> No
         axes.set(xlabel=unit, ylabel=f"{options.metric} ({splits})")
         axes.grid(alpha=0.3)
         axes.legend(fontsize="small")
-        with replacing(path) as file:
+        with writing_output(path) as file:
             figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)

@@ -35,9 +35,11 @@ SYNONYMS = {"train_path": "corpus_path", "dev_path": "valid_corpus_path", "epoch
 class FinetuneOptions:
     """Fine-tuning"""
 
-    train_path: list[str] = option([], "the training set: TSV, CSV, JSON Lines or Parquet")
+    train_path: list[str] = option(
+        [], "the training set: TSV, CSV, JSON Lines or Parquet", names="file"
+    )
     dev_path: list[str] = option(
-        [], "the set that picks the best epoch; by default a tenth is held out"
+        [], "the set that picks the best epoch; by default a tenth is held out", names="file"
     )
     epochs_num: float | None = option(None, "the same as --epochs")
 

@@ -2,15 +2,17 @@
 
 import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+from uer import storage
 from uer.interop.configs import ConfigOptions, read_config_path
 from uer.interop.huggingface import files
 from uer.interop.huggingface.importing import settings_of
 from uer.interop.uerpy import flags as uer_py
 from uer.plugins import PluginOptions, load_plugins
 from uer.registry import TARGETS, Registry
-from uer.settings import Origin, Settings, names_of
+from uer.settings import Origin, Settings, flags_of, names_of
 
 Sections = list[tuple[str, type]]
 """A heading and an options class for each part of a command's `--help`."""
@@ -44,11 +46,22 @@ def read_settings(typed: Mapping[str, Any]) -> Settings:
 
 
 def checked(settings: Settings, sections: Sections) -> Settings:
-    """Translates UER-py's flags, in the commands that it had, and refuses unknown names."""
+    """Translates UER-py's flags, in the commands that it had, and refuses what is amiss."""
     ours = names_of(options for _, options in sections)
     if theirs := uer_py.their_names(ours):
         settings, notices = uer_py.translate(settings, ours)
         for notice in notices:
             warnings.warn(notice, stacklevel=3)
     settings.reject_unknown([*ours, *theirs])
+    require_outputs_apart(settings, sections)
     return settings
+
+
+def require_outputs_apart(settings: Settings, sections: Sections) -> None:
+    """No command may write to a file that it reads."""
+    given, paths = settings.given, dict[str, dict[str, list[str]]](file={}, output={})
+    for flag in (flag for _, options in sections for flag in flags_of(options)):
+        if flag.names in paths and (value := flag.parse(given.get(flag.name, flag.default))):
+            paths[flag.names][flag.name] = value if flag.is_list else [value]
+    for name, (output,) in paths["output"].items():
+        storage.require_apart(Path(output), name, paths["file"])

@@ -37,7 +37,7 @@ class InspectOptions:
     dataset_path: str | None = option(None, "a dataset")
     load_model_path: str | None = option(None, "or a model")
     examples: int = option(
-        0, "show so many of a dataset's examples as the model sees them", minimum=0
+        0, "show so many of a dataset's examples as the model sees them", minimum=0, maximum=2**20
     )
     seed: int = option(7, "decides which examples, and their masks", minimum=0)
 
@@ -63,6 +63,7 @@ def inspect(path: str | os.PathLike[str] | None = None, /, **typed: Any) -> str:
         if options.examples:
             raise UerError(f"--examples needs a dataset, but {paths[0]} is a {content['kind']}.")
         return table([(content["kind"], paths[0]), *_model_rows(open_model(paths[0]))])
+    storage.verify(paths[0])
     dataset = Dataset(content, paths[0])
     parts = [table(summary(dataset) + _length_rows(dataset))]
     if options.examples:

@@ -30,7 +30,7 @@ from uer.text.choice import TargetTokenizerOptions, TokenizerChoice, TokenizerOp
 class DestinationOptions:
     """Dataset"""
 
-    dataset_path: str = option("dataset.pt", "the file to write")
+    dataset_path: str = option("dataset.pt", "the file to write", names="output")
     quiet: bool = option(False, "show no progress bar")
 
 
@@ -74,6 +74,8 @@ def preprocess(texts: Iterable[Any] | None = None, /, **typed: Any) -> Dataset:
         extended = dataset.read_as(objective.extended(dataset.schema), "")
         objective.examples(LoaderContext(extended, sequences))
     storage.save(destination, "dataset", dataset.content | {"defaults": defaults})
+    if storage.is_stream(destination):
+        return dataset
     saved = Dataset.open(destination)
     saved.schema = dataset.schema  # Its tokenizers are already built.
     return saved
@@ -103,7 +105,7 @@ def corpus_job(
 
 def _require_replaceable(path: Path) -> None:
     storage.nearest_folder(path)
-    if path.exists():
+    if path.is_file():
         try:
             storage.load(path, "dataset")
         except storage.Damaged:

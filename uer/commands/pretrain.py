@@ -66,7 +66,12 @@ def _stages(settings: Settings) -> list[Settings]:
     stages = settings[Origin.CONFIG]["stages"]
     if not (stages and isinstance(stages, list) and all(isinstance(s, dict) for s in stages)):
         raise UerError('The config file\'s "stages" must be a list of objects of settings.')
-    files = {f.name for _, options in sections() for f in flags_of(options) if f.names == "file"}
+    files = {
+        f.name
+        for _, options in sections()
+        for f in flags_of(options)
+        if f.names in ("file", "output")
+    }
     if paths := [name for stage in stages for name in stage if name in files]:
         raise UerError(f"All stages share their files, so move {paths[0]} out of the stages.")
     shared = settings.without(Origin.CONFIG, ["stages"])

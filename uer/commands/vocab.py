@@ -19,7 +19,7 @@ from uer.interop.loading import open_schema
 from uer.plugins import PluginOptions
 from uer.registry import READERS, TOKENIZERS
 from uer.settings import Settings, names_of, option
-from uer.storage import nearest_folder, replacing
+from uer.storage import require_replaceable, writing_output
 from uer.text.base import Tokenizer
 from uer.text.choice import TokenizerChoice, TokenizerOptions
 from uer.text.merging import as_file, merged, settings_like
@@ -30,11 +30,19 @@ class VocabOptions:
     """Vocabulary"""
 
     output_path: str | None = option(
-        None, "the file to write: a token on each line, a tokenizer .json, or a SentencePiece model"
+        None,
+        "the file to write: a token on each line, a tokenizer .json, or a SentencePiece model",
+        names="output",
     )
-    tokenizer_from: str | None = option(None, "start from the tokenizer of this dataset or model")
-    merge_with: list[str] = option([], "append the tokens of these files of the same kind")
-    extend_by: int | None = option(None, "append so many tokens learned from the corpus", minimum=1)
+    tokenizer_from: str | None = option(
+        None, "start from the tokenizer of this dataset or model", names="file"
+    )
+    merge_with: list[str] = option(
+        [], "append the tokens of these files of the same kind", names="file"
+    )
+    extend_by: int | None = option(
+        None, "append so many tokens learned from the corpus", minimum=1, maximum=2**22
+    )
     layout: str = option("documents", "the corpus's layout")
     overwrite: bool = option(False, "replace a different file at --output_path")
 
@@ -108,13 +116,15 @@ def _coverage(tokenizer: Tokenizer, sample: list[str]) -> Rows:
 
 def _write(tokenizer: Tokenizer, options: VocabOptions) -> Rows:
     path = Path(str(options.output_path))
-    nearest_folder(path)
     content, settings = as_file(tokenizer, str(path))
-    if path.exists() and path.read_bytes() != content and not options.overwrite:
+    # A model may depend on a vocabulary, so even one that UER wrote is kept unless it is equal.
+    differs = path.is_file() and path.read_bytes() != content
+    if differs and not options.overwrite:
         raise UerError(
             f"{path} exists and differs. Choose another --output_path, or pass --overwrite."
         )
-    with replacing(path) as file:
+    require_replaceable(path, "output_path", overwrite=True)
+    with writing_output(path) as file:
         file.write(content)
     settings = {k: v for k, v in settings.items() if v or k not in ("split_digits", "space_token")}
     values = (

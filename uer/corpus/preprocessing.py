@@ -40,6 +40,7 @@ class CorpusOptions:
         None,
         "tokenizing processes; by default one for each core, if the corpus is large",
         minimum=1,
+        maximum=256,
     )
 
 

@@ -12,6 +12,8 @@ from uer.data.ranges import Ranges
 from uer.data.schema import Schema
 from uer.errors import UerError, suggestion
 
+LARGEST_VERIFIED_AT_ONCE = 2**26
+
 
 class Dataset:
     """Memory-mapped, and limited to some of its `records` once held-out ones are split off.
@@ -39,8 +41,11 @@ class Dataset:
         }
 
     @classmethod
-    def open(cls, path: str | Path) -> Self:
-        return cls(storage.load(path, "dataset"), str(path))
+    def open(cls, path: str | Path, name: str | None = None) -> Self:
+        """Larger parts are left for `storage.verify`, which a run calls while it trains."""
+        content = storage.load(path, "dataset")
+        storage.verify(path, only=lambda part: part.file_size <= LARGEST_VERIFIED_AT_ONCE)
+        return cls(content, name or str(path))
 
     def limited_to(self, records: Ranges, record_offsets: np.ndarray | None = None) -> Self:
         part = copy.copy(self)

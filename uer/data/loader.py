@@ -21,7 +21,9 @@ from uer.settings import option
 class SequenceOptions(LengthOptions):
     """Sequences"""
 
-    seq_length: int = option(128, "the most tokens in a sequence, special ones included", minimum=5)
+    seq_length: int = option(
+        128, "the most tokens in a sequence, special ones included", minimum=5, maximum=2**22
+    )
 
 
 @dataclass

@@ -24,7 +24,7 @@ class MaskingOptions:
         0.15, "the share of text tokens to predict", minimum=0, maximum=1
     )
     max_predictions: int | None = masking_option(
-        None, "the most tokens to predict in a sequence", minimum=1
+        None, "the most tokens to predict in a sequence", minimum=1, maximum=2**22
     )
     whole_word_masking: bool = masking_option(False, "predict all the pieces of a word or none")
     span_masking: bool = masking_option(
@@ -33,7 +33,7 @@ class MaskingOptions:
     span_geo_prob: float = masking_option(
         0.2, "the geometric parameter of span lengths", minimum=0.01, maximum=1
     )
-    span_max_length: int = masking_option(10, "the longest span", minimum=1)
+    span_max_length: int = masking_option(10, "the longest span", minimum=1, maximum=2**14)
     mask_draw: Literal["piece", "word"] = masking_option(
         "piece", "draw [MASK] 80%, random 10%, unchanged 10% for each piece, or once a word or span"
     )

@@ -6,6 +6,8 @@ from uer.data.holdout import DEFAULT_FRACTION, DEFAULT_MAX_TOKENS
 from uer.errors import UerError
 from uer.settings import option
 
+MOST_EXAMPLES_PER_PROCESS = 2**18
+
 
 @dataclass
 class DataOptions:
@@ -40,9 +42,16 @@ class DataOptions:
 class BatchOptions:
     """Batches"""
 
-    batch_size: int = option(32, "sequences in one process's micro-batch", minimum=1)
-    accumulation_steps: int = option(1, "micro-batches in one update", minimum=1)
+    batch_size: int = option(32, "sequences in one process's micro-batch", minimum=1, maximum=2**17)
+    accumulation_steps: int = option(1, "micro-batches in one update", minimum=1, maximum=2**14)
     seed: int = option(7, "decides weights, order, masks and dropout", minimum=0)
+
+    def __post_init__(self) -> None:
+        if self.update_size(1) > MOST_EXAMPLES_PER_PROCESS:
+            raise UerError(
+                f"--batch_size x --accumulation_steps must be at most "
+                f"{MOST_EXAMPLES_PER_PROCESS:,}."
+            )
 
     def update_size(self, world_size: int) -> int:
         return self.batch_size * self.accumulation_steps * world_size

@@ -16,9 +16,11 @@ from uer.settings import option
 class LengthOptions:
     """Length filters"""
 
-    min_length: int = option(1, "leave out texts of fewer tokens", minimum=1)
-    max_length: int | None = option(None, "leave out texts of more tokens", minimum=1)
-    min_words: int = option(0, "leave out texts of fewer words", minimum=0)
+    min_length: int = option(1, "leave out texts of fewer tokens", minimum=1, maximum=10**12)
+    max_length: int | None = option(
+        None, "leave out texts of more tokens", minimum=1, maximum=10**12
+    )
+    min_words: int = option(0, "leave out texts of fewer words", minimum=0, maximum=10**12)
 
     def keeps(self, dataset: Dataset, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
         """Which of these stretches of tokens, given in corpus order, pass the filters."""

@@ -65,15 +65,35 @@ def launch(placement: Placement, work: Work, plugins: Sequence[str] = ()) -> boo
 
 
 @contextlib.contextmanager
-def _on_stop_signal(action: Callable[[], None]) -> Iterator[None]:
+def _on_stop_signal(
+    action: Callable[[], None], signals: Sequence[int] = STOP_SIGNALS
+) -> Iterator[None]:
     in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = STOP_SIGNALS if in_main_thread else ()
+    numbers = signals if in_main_thread else ()
     previous = {number: signal.signal(number, lambda *_: action()) for number in numbers}
     try:
         yield
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+class _Signalled(BaseException):
+    """Not an Exception, so that nothing on the way takes it for a fault and carries on."""
+
+
+@contextlib.contextmanager
+def stopping_on_signals() -> Iterator[None]:
+    """Outside training there is nothing to save, but a scheduler still needs status 75."""
+
+    def stop() -> None:
+        raise _Signalled
+
+    try:
+        with _on_stop_signal(stop, (signal.SIGTERM, signal.SIGUSR1)):
+            yield
+    except _Signalled:
+        raise Interrupted("Stopped outside training. Run the same command to continue.") from None
 
 
 def _supervise(children: dict[int, Any], folder: Path) -> bool:

@@ -22,6 +22,7 @@ LAUNCHERS = {
     "mpiexec": ("PMI_SIZE", "PMI_RANK", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
     "srun": ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"),
 }
+MOST_LOCAL_RANKS = 256
 
 
 @dataclass
@@ -44,9 +45,13 @@ class LaunchOptions(DeviceOptions):
         None,
         "processes on all machines together; by default 1, or the launcher's number",
         minimum=1,
+        maximum=2**16,
     )
     gpu_ranks: list[int] = option(
-        [], "this machine's ranks, the i-th on GPU i; with one process, the GPU's index", minimum=0
+        [],
+        "this machine's ranks, the i-th on GPU i; with one process, the GPU's index",
+        minimum=0,
+        maximum=2**16,
     )
     master_ip: str | None = option(None, "rank 0's address for other machines: tcp://host:port")
     backend: Literal["auto", "nccl", "gloo"] = option("auto", "auto is NCCL on GPUs, else gloo")
@@ -92,6 +97,10 @@ def place(
         size, ranks, local_size, rendezvous = _under_launcher(launcher, options, env)
     else:
         size, ranks, local_size, rendezvous = _by_flags(options)
+    if len(ranks) > MOST_LOCAL_RANKS:
+        raise UerError(
+            f"One machine runs at most {MOST_LOCAL_RANKS} processes. Lower --world_size."
+        )
     device = options.device_type()
     if device == "cuda":
         found = torch.cuda.device_count()

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from uer import storage
 from uer.data.dataset import Dataset
 from uer.data.loader import require_positions
 from uer.data.options import BatchOptions
@@ -162,6 +163,7 @@ class Model:
         changes = {name: value for name, value in vars(options).items() if value is not None}
         settings = Settings(self.settings | values_of(LengthOptions()) | changes)
         dataset = Dataset.open(options.dataset_path).read_as(self.schema, self.file.name)
+        storage.verify(options.dataset_path)
         examples = Architecture(settings).examples(dataset, training=False)
         for note in examples.notes():
             warnings.warn(note, stacklevel=2)

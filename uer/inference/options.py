@@ -13,7 +13,7 @@ from uer.training.options import PrecisionOptions
 class LoadOptions(PluginOptions, PrecisionOptions, DeviceOptions):
     """Model"""
 
-    load_model_path: str = option("out/model.bin", "a model or a checkpoint")
+    load_model_path: str = option("out/model.bin", "a model or a checkpoint", names="file")
 
 
 @dataclass
@@ -21,15 +21,18 @@ class EvaluationOptions:
     """Evaluation"""
 
     dataset_path: str = option("dataset.pt", "the dataset to score, all of it")
-    batch_size: int | None = option(None, "by default as in training", minimum=1)
-    seq_length: int | None = option(None, "by default as in training", minimum=5)
+    batch_size: int | None = option(None, "by default as in training", minimum=1, maximum=2**17)
+    seq_length: int | None = option(None, "by default as in training", minimum=5, maximum=2**22)
 
 
 @dataclass
 class ReadingOptions:
-    batch_size: int = option(64, "the most texts in a batch", minimum=1)
+    batch_size: int = option(64, "the most texts in a batch", minimum=1, maximum=2**17)
     seq_length: int | None = option(
-        None, "cut texts to this many tokens; by default the model's limit", minimum=5
+        None,
+        "cut texts to this many tokens; by default the model's limit",
+        minimum=5,
+        maximum=2**22,
     )
 
 
@@ -41,9 +44,10 @@ class PredictOptions(ReadingOptions):
         None,
         "cut texts to this many tokens, or window them for ner; by default as in training",
         minimum=5,
+        maximum=2**22,
     )
     output_prob: bool = option(False, "give each label's probability too, or each tag's")
-    beam_size: int = option(1, "for s2s, search with so many hypotheses", minimum=1)
+    beam_size: int = option(1, "for s2s, search with so many hypotheses", minimum=1, maximum=2**10)
 
 
 @dataclass
@@ -60,5 +64,5 @@ class EmbedOptions(ReadingOptions):
 class FillOptions:
     """Filling"""
 
-    top_k: int = option(5, "how many candidates to give for each mask", minimum=1)
-    batch_size: int = option(64, "the most texts in a batch", minimum=1)
+    top_k: int = option(5, "how many candidates to give for each mask", minimum=1, maximum=2**22)
+    batch_size: int = option(64, "the most texts in a batch", minimum=1, maximum=2**17)

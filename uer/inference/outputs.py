@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from uer.storage import nearest_folder, replacing
+from uer.storage import writing_output
 
 # What a spreadsheet would run as a formula. A signed number is harmless.
 FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]*(e[+-]?\d+)?$)")
@@ -44,16 +44,14 @@ def _csv_line(cells: list[str]) -> str:
 
 
 def write_lines(lines: Iterable[str], path: Path) -> None:
-    nearest_folder(path)
-    with replacing(path) as file:
+    with writing_output(path) as file:
         file.writelines(f"{line}\n".encode() for line in lines)
 
 
 def write_matrix(rows: Iterable[np.ndarray], width: int, path: Path) -> int:
     """Returns the number of rows. NumPy's header leaves room for that number to grow."""
-    nearest_folder(path)
     header, count = {"descr": "<f4", "fortran_order": False}, 0
-    with replacing(path) as file:
+    with writing_output(path) as file:
         np.lib.format.write_array_header_1_0(file, header | {"shape": (0, width)})
         for row in rows:
             file.write(row.astype("<f4").tobytes())

@@ -31,6 +31,7 @@ class ModelFile:
     @classmethod
     def open(cls, path: str | Path) -> "ModelFile":
         content = storage.load(path, "model", "checkpoint")
+        storage.verify(path)
         fields = {name: content[name] for name in STORED_FIELDS if name in content}
         return cls(str(path), schema=Schema.from_state(content), **fields)
 

@@ -15,20 +15,22 @@ from uer.settings import option
 class GenerationOptions:
     """Generation"""
 
-    max_new_tokens: int = option(64, "stop after so many tokens", minimum=1)
-    beam_size: int = option(1, "above 1, search with so many hypotheses", minimum=1)
+    max_new_tokens: int = option(64, "stop after so many tokens", minimum=1, maximum=2**20)
+    beam_size: int = option(1, "above 1, search with so many hypotheses", minimum=1, maximum=2**10)
     length_penalty: float = option(
         1.0, "a beam's log-probability is divided by its length to this power"
     )
     temperature: float | None = option(
         None, "above 0, sample; by default 1 with --top_k or --top_p, else greedy", minimum=0
     )
-    top_k: int | None = option(None, "sample among the so many likeliest tokens", minimum=1)
+    top_k: int | None = option(
+        None, "sample among the so many likeliest tokens", minimum=1, maximum=2**22
+    )
     top_p: float | None = option(
         None, "sample among the likeliest tokens that add up to this", minimum=1e-9, maximum=1
     )
     seed: int = option(7, "decides the samples", minimum=0)
-    batch_size: int = option(64, "prompts in a batch", minimum=1)
+    batch_size: int = option(64, "prompts in a batch", minimum=1, maximum=2**17)
 
     def __post_init__(self) -> None:
         if self.temperature is None:

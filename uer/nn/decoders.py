@@ -24,7 +24,10 @@ from uer.settings import option
 class DecoderOptions:
     decoder: Literal["transformer", "lstm"] = option("transformer", "the kind of decoder")
     decoder_layers_num: int | None = option(
-        None, "by default as many as the encoder has, or at most two for an LSTM", minimum=1
+        None,
+        "by default as many as the encoder has, or at most two for an LSTM",
+        minimum=1,
+        maximum=2**10,
     )
 
 

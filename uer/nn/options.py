@@ -9,11 +9,15 @@ from uer.settings import option
 
 @dataclass
 class EncoderOptions:
-    hidden_size: int = option(768, "the width of the hidden states", minimum=2)
-    emb_size: int | None = option(None, "the width of embeddings; by default the same", minimum=1)
-    layers_num: int = option(12, "the number of layers", minimum=1)
+    hidden_size: int = option(768, "the width of the hidden states", minimum=2, maximum=2**17)
+    emb_size: int | None = option(
+        None, "the width of embeddings; by default the same", minimum=1, maximum=2**17
+    )
+    layers_num: int = option(12, "the number of layers", minimum=1, maximum=2**10)
     dropout: float = option(0.1, "the dropout rate", minimum=0, maximum=0.99)
-    segments_num: int = option(2, "segment embeddings; later segments share the last", minimum=0)
+    segments_num: int = option(
+        2, "segment embeddings; later segments share the last", minimum=0, maximum=2**10
+    )
     remove_embedding_layernorm: bool = option(False, "do not normalise the embeddings")
     tie_weights: bool = option(True, "use the word embeddings as the output layer")
 
@@ -27,9 +31,15 @@ class EncoderOptions:
 
 @dataclass
 class TransformerOptions(EncoderOptions):
-    heads_num: int | None = option(None, "attention heads; by default one per 64 units", minimum=1)
-    feedforward_size: int | None = option(None, "by default four times the width", minimum=1)
-    max_seq_length: int = option(512, "rows in the table of learned positions", minimum=1)
+    heads_num: int | None = option(
+        None, "attention heads; by default one per 64 units", minimum=1, maximum=2**10
+    )
+    feedforward_size: int | None = option(
+        None, "by default four times the width", minimum=1, maximum=2**20
+    )
+    max_seq_length: int = option(
+        512, "rows in the table of learned positions", minimum=1, maximum=2**22
+    )
     mask: Literal["fully_visible", "causal", "causal_with_prefix"] | None = option(
         None, "what a position sees; by default, what the encoder's name or the target implies"
     )
@@ -48,15 +58,18 @@ class TransformerOptions(EncoderOptions):
         "learned", "how order is encoded; the relative forms are NEZHA's, in keys and values"
     )
     relative_distance: int = option(
-        64, "relative positions are clipped to this distance", minimum=1
+        64, "relative positions are clipped to this distance", minimum=1, maximum=2**22
     )
     rope_theta: float = option(10000.0, "the base of rotary positions", minimum=1)
     local_window: int | None = option(
-        None, "in local layers, see this many positions to each side", minimum=1
+        None, "in local layers, see this many positions to each side", minimum=1, maximum=2**22
     )
     local_rope_theta: float | None = option(None, "the rotary base in local layers", minimum=1)
     global_layer_period: int = option(
-        3, "with --local_window, the first layer and every so-many-th after it see all", minimum=1
+        3,
+        "with --local_window, the first layer and every so-many-th after it see all",
+        minimum=1,
+        maximum=2**10,
     )
     remove_transformer_bias: bool = option(False, "no biases in layers and norms")
     remove_first_layernorm: bool = option(

@@ -25,8 +25,11 @@ class Schedule:
         if self.scheduler == "inverse_sqrt" and not self.warmup:
             raise UerError("--scheduler inverse_sqrt needs a --warmup above 0.")
 
-    def rate(self, progress: float) -> float:
-        """The rate of an update that starts with this share of the run done."""
+    def rate(self, progress: float, step_share: float = 0.0) -> float:
+        """The rate of an update that starts at `progress`, and takes `step_share` of the run."""
+        # The curves are 0 at either end, where an update would be wasted. bert's is kept as is.
+        earliest = step_share / 2 if self.warmup and self.scheduler != "bert" else 0
+        progress = min(max(progress, earliest), 1 - step_share / 2)
         return self.learning_rate * self._factor(progress)
 
     def _factor(self, progress: float) -> float:

@@ -5,6 +5,7 @@ import functools
 import math
 import numbers
 import os
+import reprlib
 import types
 import typing
 from collections.abc import Iterable
@@ -23,12 +24,12 @@ def option(
     minimum: float | None = None,
     maximum: float | None = None,
     training_only: bool = False,
-    names: Literal["file", "column"] | None = None,
+    names: Literal["file", "output", "column"] | None = None,
 ) -> Any:
     """A dataclass field that becomes a flag, a config key and a line of `--help`.
 
     Held-out examples are built with the default of a `training_only` option, so that runs compare.
-    `names` marks an option whose value is the path of a file, or the name of a table's column.
+    `names` marks an option whose value is a file to read, a file to write, or a table's column.
     """
     metadata = {
         "help": help,
@@ -76,8 +77,10 @@ class Flag:
     def _parse_one(self, given: Any) -> Any:
         try:
             value = _convert(given, self.kind)
-        except (KeyError, TypeError, ValueError):
-            raise UerError(f"--{self.name} must be {NOUNS[self.kind]}, not {given!r}.") from None
+        except (KeyError, OverflowError, TypeError, ValueError):
+            raise UerError(
+                f"--{self.name} must be {NOUNS[self.kind]}, not {reprlib.repr(given)}."
+            ) from None
         if self.choices and value not in self.choices:
             choices = [str(choice) for choice in self.choices]
             raise UerError(
@@ -87,7 +90,7 @@ class Flag:
         if self.minimum is not None and value < self.minimum:
             raise UerError(f"--{self.name} must be at least {self.minimum}, not {given}.")
         if self.maximum is not None and value > self.maximum:
-            raise UerError(f"--{self.name} must be at most {self.maximum}, not {given}.")
+            raise UerError(f"--{self.name} must be at most {self.maximum:,}, not {given}.")
         return value
 
 

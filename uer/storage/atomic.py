@@ -3,6 +3,9 @@
 import contextlib
 import fcntl
 import os
+import re
+import shutil
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +16,9 @@ from uer.errors import RunError, UerError
 
 def nearest_folder(path: Path) -> Path:
     """The closest folder above a file that is yet to be written, checked to be writable."""
-    existing = next(parent for parent in path.absolute().parents if parent.exists())
+    if is_stream(path):
+        return Path(tempfile.gettempdir())
+    existing = next(parent for parent in path.resolve().parents if parent.exists())
     if path.is_dir():
         raise UerError(f"Cannot write {path}: it is a folder. Name a file inside it.")
     if not existing.is_dir() or not os.access(existing, os.W_OK):
@@ -23,26 +28,16 @@ def nearest_folder(path: Path) -> Path:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is whole and on disk.
+    """A file whose content reaches `path` only once it is whole.
 
-    The temporary name is fixed, so a killed writer's leftover goes with the next write.
+    A link, a pipe or a device is written through. Any other path is replaced, once the new file
+    is on disk.
     """
-    temporary = path.with_name(f".{path.name}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with _open_alone(temporary) as file:
-            try:
-                file.truncate()
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-                temporary.replace(path)
-            except BaseException:
-                temporary.unlink(missing_ok=True)
-                raise
-        folder = os.open(path.parent, os.O_RDONLY)
-        os.fsync(folder)
-        os.close(folder)
+        with _into_stream(path) if is_stream(path) else _over_file(path.resolve()) as file:
+            yield file
+    except BrokenPipeError:
+        raise
     except (OSError, RuntimeError) as error:
         # torch reports a failed write as a RuntimeError raised while handling the real one.
         cause = error.__context__ if isinstance(error, RuntimeError) else error
@@ -51,6 +46,41 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         raise RunError(
             f"Cannot write {path}: {cause.strerror}. Files written earlier are intact."
         ) from None
+
+
+def is_stream(path: Path) -> bool:
+    """Whether this is a pipe, a device, or an open file such as /dev/stdout."""
+    is_descriptor = re.fullmatch(r"/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+", str(path))
+    return bool(is_descriptor) or (path.exists() and not path.is_file() and not path.is_dir())
+
+
+@contextlib.contextmanager
+def _into_stream(path: Path) -> Iterator[IO[bytes]]:
+    with tempfile.TemporaryFile() as file:  # A writer may seek, which a pipe cannot.
+        yield file
+        file.seek(0)
+        with open(path, "ab") as stream:
+            shutil.copyfileobj(file, stream)
+
+
+@contextlib.contextmanager
+def _over_file(path: Path) -> Iterator[IO[bytes]]:
+    # The name is fixed, so that a killed writer's leftover goes with the next write.
+    temporary = path.with_name(f".{path.name}.partial")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _open_alone(temporary) as file:
+        try:
+            file.truncate()
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            temporary.replace(path)
+        except BaseException:
+            temporary.unlink(missing_ok=True)
+            raise
+    folder = os.open(path.parent, os.O_RDONLY)
+    os.fsync(folder)
+    os.close(folder)
 
 
 def _open_alone(path: Path) -> IO[bytes]:

@@ -1,5 +1,6 @@
 """UER's own datasets, models and checkpoints, and the upgrade of older formats on opening."""
 
+import contextlib
 import hashlib
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 
 from uer.errors import UerError
 from uer.storage.atomic import replacing
-from uer.storage.torch_files import load_restricted
+from uer.storage.torch_files import is_torch_zip, load_restricted
 
 FORMAT = 2
 
@@ -34,6 +35,14 @@ def load(path: str | Path, *kinds: str) -> dict[str, Any]:
     if content.get("kind") not in kinds:
         raise UerError(f"{path} is a {content.get('kind')}, but a {kinds[0]} is needed here.")
     return _from_format_1(content) if content["format"] == 1 else content
+
+
+def kind_of(path: Path) -> str | None:
+    """Dataset, model or checkpoint, if this is one of UER's own files and it opens."""
+    with contextlib.suppress(UerError):
+        if path.is_file() and is_torch_zip(path):
+            return load(path, "dataset", "model", "checkpoint")["kind"]
+    return None
 
 
 def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:

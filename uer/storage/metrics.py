@@ -34,6 +34,12 @@ def signed_score(line: MetricsLine | None, metric: str) -> float:
     return -value if metric.startswith(("loss", "perplexity")) else value
 
 
+def available_metric(wanted: str, line: MetricsLine) -> str:
+    """A target's usual figure may not exist for some data. Accuracy then serves, or the loss."""
+    accuracies = [name for name in line if name.startswith("acc_")]
+    return wanted if wanted in line else [*accuracies, "loss"][0]
+
+
 def scalars(line: MetricsLine) -> Iterator[tuple[str, float]]:
     """A line's figures, with those of each dataset in a mixture."""
     for name, value in line.items():

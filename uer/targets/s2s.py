@@ -16,7 +16,10 @@ HAN = re.compile("[\u3400-\u4dbf\u4e00-\u9fff]")
 @dataclass
 class S2sOptions(uer.DecoderOptions):
     tgt_seq_length: int | None = uer.option(
-        None, "the most tokens that the decoder writes; by default --seq_length", minimum=2
+        None,
+        "the most tokens that the decoder writes; by default --seq_length",
+        minimum=2,
+        maximum=2**22,
     )
     bleu: bool = uer.option(False, "score greedy output on held-out data by BLEU; needs sacrebleu")
 

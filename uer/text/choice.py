@@ -32,7 +32,7 @@ class TargetTokenizerOptions:
 
     tgt_tokenizer: str | None = option(None, "as --tokenizer")
     tgt_vocab_path: str | None = option(None, "as --vocab_path", names="file")
-    tgt_vocab_size: int | None = option(None, "as --vocab_size", minimum=16)
+    tgt_vocab_size: int | None = option(None, "as --vocab_size", minimum=16, maximum=2**22)
     tgt_spm_model_path: str | None = option(None, "as --spm_model_path", names="file")
     tgt_tokenizer_path: str | None = option(None, "as --tokenizer_path", names="file")
     tgt_do_lower_case: bool | None = option(None, "as --do_lower_case")

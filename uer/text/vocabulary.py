@@ -16,7 +16,10 @@ from uer.text.files import read_lines
 class VocabularyOptions:
     vocab_path: str | None = option(None, "a vocabulary file with one token per line", names="file")
     vocab_size: int | None = option(
-        None, "learn a vocabulary of at most this size; by default it suits the corpus", minimum=16
+        None,
+        "learn a vocabulary of at most this size; by default it suits the corpus",
+        minimum=16,
+        maximum=2**22,
     )
 
     def __post_init__(self) -> None:

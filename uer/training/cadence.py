@@ -7,6 +7,7 @@ from uer.training.spec import RunSpec
 
 DEFAULT_REPORT_STEPS, DEFAULT_REPORT_SECONDS = 100, 30
 DEFAULT_EVAL_STEPS, DEFAULT_EVALUATIONS = 1000, 10
+STEPS_ASSUMED_BY_CLOCK = 10**6
 
 
 class Moment(NamedTuple):
@@ -39,6 +40,11 @@ class Cadence:
         if minutes := self.spec.budget.train_minutes:
             return min(now.elapsed / 60 / minutes, 1.0)
         return min(now.step / (self.data.total_steps or 1), 1.0)
+
+    @property
+    def step_share(self) -> float:
+        """The share of the run that one update takes. By the clock, it is taken to be small."""
+        return 1 / (self.data.total_steps or STEPS_ASSUMED_BY_CLOCK)
 
     def is_finished(self, now: Moment) -> bool:
         return self.progress(now) >= 1 and now.step > 0

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,7 +31,9 @@ class Found:
     """The held-out line of the best model so far."""
     notes: list[str] = field(default_factory=list)
     obsolete: list[Path] = field(default_factory=list)
-    """The files of another run, which `--overwrite` deletes."""
+    """The files of an earlier, different run at this path, which `--overwrite` deletes."""
+    taken_steps: set[int] = field(default_factory=set)
+    """Those at which a checkpoint would get the name of someone else's file."""
 
 
 class RunPaths:
@@ -38,66 +41,86 @@ class RunPaths:
         self.final = Path(output_model_path)
         self.best, self.logs = Path(f"{self.final}-best"), Path(f"{self.final}.logs")
 
-    def checkpoints(self) -> dict[int, Path]:
-        """By step, newest first."""
-        pattern = re.compile(re.escape(self.final.name) + r"-([0-9]+)")
+    def numbered(self) -> dict[int, Path]:
+        """All that is named like a checkpoint, by step, newest first."""
+        pattern = re.compile(re.escape(self.final.name) + r"-([1-9][0-9]*)")
         files = self.final.parent.iterdir() if self.final.parent.is_dir() else ()
         steps = {int(match[1]): file for file in files if (match := pattern.fullmatch(file.name))}
         return dict(sorted(steps.items(), reverse=True))
 
     def existing(self) -> list[Path]:
         """The final model, the checkpoints from the newest, and the best model."""
-        return [p for p in (self.final, *self.checkpoints().values(), self.best) if p.exists()]
+        return [p for p in (self.final, *self.numbered().values(), self.best) if p.exists()]
 
-    def owns(self, path: Path) -> bool:
-        return path.resolve() in map(Path.resolve, (self.final, self.best, *self.existing()))
+    def read_own(self, path: Path) -> dict[str, Any] | None:
+        """The content of one of those, or None unless a run at this output path wrote it."""
+        try:
+            content = storage.load(path, "model", "checkpoint") if path.is_file() else {}
+        except (storage.Damaged, RunError):
+            raise
+        except UerError:
+            return None
+        if "identity" not in content:
+            return None
+        if content["kind"] == "checkpoint":
+            return content if path.name == f"{self.final.name}-{content['step']}" else None
+        # Another run's final model can be named like this run's best one.
+        is_anothers = Path(content["settings"]["output_model_path"]).name == path.name
+        return content if path == self.final or (path == self.best and not is_anothers) else None
 
 
 class RunFiles(RunPaths):
     def __init__(self, spec: RunSpec, identity: Identity) -> None:
         super().__init__(spec.output.output_model_path)
         self.options, self.chosen, self.identity = spec.output, spec.origins.keys(), identity
+        self.source = spec.source and Path(spec.source.name).resolve()
         self.run_id = identity.digest
         self._lock: IO[str] | None = None
 
     def survey(self, verify: bool = False) -> Found:
         """Changes nothing. Without `--overwrite`, refuses a path that holds another run."""
         storage.nearest_folder(self.final)
-        found = Found(self.run_id)
+        found, steps = Found(self.run_id), {path: step for step, path in self.numbered().items()}
         for path in self.existing():
             try:
-                content = storage.load(path, "model", "checkpoint")
-                problem = self._difference(content.get("identity"))
-                is_needed = not (problem or found.finished or found.checkpoint)
-                if verify and is_needed and not storage.is_intact(path):
-                    raise storage.Damaged
+                content = self.read_own(path)
+                if content:
+                    self._sort_in(path, content, found, verify)
             except storage.Damaged:
                 found.notes.append(f"{path} is damaged, so it is passed over.")
                 continue
-            except RunError:
-                raise
-            except UerError as error:
-                problem = f"a file of another kind ({error})"
-            if problem and not self.options.overwrite:
+            if not content and path in steps:
+                found.taken_steps.add(steps[path])
+            elif not content:
+                raise UerError(
+                    f"{path} was not written by a run at this output path, so not even "
+                    "--overwrite replaces it. Choose another --output_model_path, or delete it."
+                )
+        return found
+
+    def _sort_in(self, path: Path, content: dict[str, Any], found: Found, verify: bool) -> None:
+        if path.resolve() == self.source:
+            raise UerError(f"The run would replace {path}. Choose another --output_model_path.")
+        if problem := self._difference(content["identity"]):
+            if not self.options.overwrite:
                 raise UerError(
                     f"{path} holds {problem}. Choose another --output_model_path, or pass "
                     "--overwrite to delete it and start anew."
                 )
-            if problem:
-                found.obsolete.append(path)
-                continue
-            found.run_id = content["run_id"]
-            if path == self.final:
-                found.finished = True
-            elif path == self.best:
-                found.best = content["metrics"][-1]
-            elif found.checkpoint is None and content["kind"] == "checkpoint":
-                found.checkpoint = path
-        return found
+            found.obsolete.append(path)
+            return
+        is_needed = path == self.best or not found.checkpoint
+        if path == self.final or (verify and is_needed and not found.finished):
+            storage.verify(path)
+        found.run_id = content["run_id"]
+        if path == self.final:
+            found.finished = True
+        elif path == self.best:
+            found.best = content["metrics"][-1]
+        else:
+            found.checkpoint = found.checkpoint or path
 
-    def _difference(self, stored: Mapping[str, Any] | None) -> str | None:
-        if stored is None:
-            return "a model that this command did not train"
+    def _difference(self, stored: Mapping[str, Any]) -> str | None:
         if changed := self.identity.changes_since(Identity(**stored), self.chosen):
             return f"a different run: {'; '.join(changed[:5])}"
         if stored["plugins"] != self.identity.plugins and not self.options.accept_changed_plugin:
@@ -123,13 +146,19 @@ class RunFiles(RunPaths):
             )
         found = self.survey(verify=True)
         self.run_id = found.run_id
+        return found
+
+    def clear(self, obsolete: list[Path]) -> None:
+        """Deletes the earlier run's files, and whatever a killed save has left."""
         leftover = re.compile(rf"\.{re.escape(self.final.name)}(-[0-9]+|-best)?\.partial")
         stale = [file for file in self.final.parent.iterdir() if leftover.fullmatch(file.name)]
-        if found.obsolete:
+        if obsolete:
             stale += [*self.logs.glob("events.out.tfevents.*"), self.logs / "train.log"]
-        for path in (*found.obsolete, *stale):
-            path.unlink(missing_ok=True)
-        return found
+        for path in (*obsolete, *stale):
+            path.resolve().unlink(missing_ok=True)
+
+    def make_best_final(self) -> None:
+        shutil.move(self.best.resolve(), self.final.resolve())
 
     def close(self) -> None:
         if self._lock:
@@ -144,7 +173,7 @@ class RunFiles(RunPaths):
     def save_checkpoint(self, step: int, content: dict[str, Any], prune: bool) -> Path:
         path = Path(f"{self.final}-{step}")
         self.save(path, "checkpoint", content)
-        older = (file for saved_at, file in self.checkpoints().items() if saved_at <= step)
+        older = (file for saved_at, file in self.numbered().items() if saved_at <= step)
         keep = self.options.keep_checkpoints or TIMED_CHECKPOINTS_KEPT
         for file in list(filter(self._is_prunable, older))[keep:] if prune else ():
             file.unlink()
@@ -152,7 +181,6 @@ class RunFiles(RunPaths):
 
     def _is_prunable(self, path: Path) -> bool:
         with contextlib.suppress(UerError):
-            content = storage.load(path, "checkpoint")
-            is_own = not self._difference(content.get("identity"))
-            return is_own and (bool(self.options.keep_checkpoints) or not content["by_steps"])
+            if (content := self.read_own(path)) and not self._difference(content["identity"]):
+                return bool(self.options.keep_checkpoints) or not content["by_steps"]
         return False

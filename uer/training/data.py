@@ -13,6 +13,7 @@ from uer.errors import UerError
 from uer.training.spec import RunSpec
 
 SAMPLED_EXAMPLES = 256
+SEARCHED_FOR_LABELS = 4096
 
 
 @dataclass
@@ -71,6 +72,16 @@ class RunData:
     @classmethod
     def open(cls, spec: RunSpec) -> "RunData":
         return cls(spec, [f.open() for f in spec.datasets], [f.open() for f in spec.held_out])
+
+    def require_labels(self) -> None:
+        sample = (
+            self.stream.examples(range(at, at + 1), 0.5)[0] for at in range(SEARCHED_FOR_LABELS)
+        )
+        if not any(len(term.labels) for example in sample for term in example.terms.values()):
+            raise UerError(
+                f"None of {SEARCHED_FOR_LABELS:,} examples has anything to predict, so the model "
+                "would learn nothing. Check --mask_rate, and that the texts are long enough."
+            )
 
     @functools.cached_property
     def tokens_per_update(self) -> float:

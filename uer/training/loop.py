@@ -1,7 +1,6 @@
 """The one train loop. It knows no target by name."""
 
 import concurrent.futures
-import math
 import threading
 import time
 from typing import NamedTuple
@@ -9,6 +8,7 @@ from typing import NamedTuple
 from uer.data.batch import Batch, collate
 from uer.data.ranges import derive_seed
 from uer.errors import Interrupted, RunError
+from uer.storage.watching import Watch
 from uer.training.cadence import Cadence, Moment
 from uer.training.recorder import Recorder
 from uer.training.step import Updater
@@ -29,7 +29,10 @@ class Agreed(NamedTuple):
 
 
 class Loop:
-    def __init__(self, updater: Updater, cadence: Cadence, recorder: Recorder) -> None:
+    def __init__(
+        self, updater: Updater, cadence: Cadence, recorder: Recorder, watch: Watch
+    ) -> None:
+        self.watch = watch
         self.updater, self.cadence, self.recorder = updater, cadence, recorder
         self.spec, self.stream, self.world = cadence.spec, cadence.data.stream, updater.world
 
@@ -44,6 +47,7 @@ class Loop:
                 agreed = self._agree(batches, time.monotonic() - clock_zero, stop.is_set())
                 now = now._replace(elapsed=agreed.elapsed)
                 finished = self.cadence.is_finished(now)
+                self.watch.check(wait=finished)
                 self._between_updates(now, interrupted=agreed.stop and not finished)
                 if finished:
                     break
@@ -51,7 +55,11 @@ class Loop:
                 upcoming = prefetcher.submit(self._micro_batches, after)
                 self._update(now, batches, agreed.counts)
                 self.updater.network.after_update(self.cadence.progress(after))
+                if now.step == self.cadence.started.step:  # So every check has passed.
+                    self.recorder.take_over_path()
                 now = after
+        if now.step == self.cadence.started.step:  # It resumed after its last update.
+            self.recorder.take_over_path()
         self.recorder.save_final(now)
 
     def _micro_batches(self, now: Moment) -> list[Batch]:
@@ -72,9 +80,7 @@ class Loop:
         return Agreed(elapsed, stops > 0, int(tokens), dict(zip(terms, counts, strict=True)))
 
     def _update(self, now: Moment, batches: list[Batch], counts: dict[str, float]) -> None:
-        # By the clock, a run's only update can start when its time is already up.
-        progress = min(self.cadence.progress(now), math.nextafter(1, 0))
-        learning_rate = self.spec.schedule.rate(progress)
+        learning_rate = self.spec.schedule.rate(self.cadence.progress(now), self.cadence.step_share)
         tally = self.updater.backward(
             batches, counts, derive_seed(self.spec.batches.seed, now.step)
         )
@@ -83,6 +89,9 @@ class Loop:
 
     def _between_updates(self, now: Moment, interrupted: bool) -> None:
         """The only place where the host waits for the device."""
+        # Where another's file has this step's name, saving and stopping wait for the next step.
+        can_save = now.step not in self.recorder.found.taken_steps
+        interrupted &= can_save
         due = self.cadence.due(now, interrupted)
         if due.report:
             self.recorder.report(now)
@@ -90,7 +99,7 @@ class Loop:
             self._require_finite_updates(now)
         if due.evaluation:
             self.recorder.evaluate(now)
-        if due.checkpoint:
+        if due.checkpoint and can_save:
             # While updates fail the weights are suspect, and must not displace good checkpoints.
             is_sound = not self.updater.scaler.failed_in_a_row
             if is_sound or interrupted:

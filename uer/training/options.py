@@ -18,11 +18,16 @@ FLOPS_WORTH_COMPILING, MINUTES_WORTH_COMPILING = 5e16, 5
 class Budget:
     """Length of the run"""
 
-    total_steps: int | None = option(None, "optimizer updates", minimum=1)
+    total_steps: int | None = option(None, "optimizer updates", minimum=1, maximum=10**12)
     epochs: float | None = option(
-        None, f"passes over the data; {DEFAULT_EPOCHS} if no length is given", minimum=1e-9
+        None,
+        f"passes over the data; {DEFAULT_EPOCHS} if no length is given",
+        minimum=1e-9,
+        maximum=10**9,
     )
-    train_minutes: float | None = option(None, "minutes by rank 0's clock", minimum=1e-9)
+    train_minutes: float | None = option(
+        None, "minutes by rank 0's clock", minimum=1e-9, maximum=10**9
+    )
 
     @classmethod
     def of(cls, settings: Settings) -> "Budget":
@@ -75,14 +80,18 @@ class ReportOptions:
     """Reports"""
 
     report_steps: int | None = option(
-        None, "report every so many steps; by default every 100, or after 30 seconds", minimum=1
+        None,
+        "report every so many steps; by default every 100, or after 30 seconds",
+        minimum=1,
+        maximum=10**12,
     )
     eval_steps: int | None = option(
         None,
         "score held-out data every so many steps; by default 1,000, and each tenth of the run",
         minimum=1,
+        maximum=10**12,
     )
-    eval_epochs: float | None = option(None, "or every so many epochs", minimum=1e-9)
+    eval_epochs: float | None = option(None, "or every so many epochs", minimum=1e-9, maximum=10**9)
     quiet: bool = option(False, "write the logs, but print nothing")
 
 
@@ -101,14 +110,17 @@ class OutputOptions:
     """Output"""
 
     output_model_path: str = option(
-        "out/model.bin", "the final model; other files go beside it", names="file"
+        "out/model.bin", "the final model; other files go beside it", names="output"
     )
-    save_checkpoint_steps: int = option(10000, "save a checkpoint every so many steps", minimum=1)
+    save_checkpoint_steps: int = option(
+        10000, "save a checkpoint every so many steps", minimum=1, maximum=10**12
+    )
     save_checkpoint_minutes: float = option(15.0, "and after this long without one", minimum=0)
     keep_checkpoints: int | None = option(
         None,
         "keep only this many, the newest; by default all saved by steps, and the last two by time",
         minimum=1,
+        maximum=10**12,
     )
     overwrite: bool = option(False, "delete a different run's files at this path, and start anew")
     accept_changed_plugin: bool = option(False, "resume although a plugin's source has changed")

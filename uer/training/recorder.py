@@ -9,9 +9,10 @@ from torch import Tensor
 
 from uer.errors import UerError
 from uer.model.model_file import ModelFile
-from uer.storage.metrics import MetricsLine, signed_score
+from uer.settings import GIVEN
+from uer.storage.metrics import MetricsLine, available_metric, signed_score
 from uer.training.cadence import Cadence, Moment
-from uer.training.checkpoints import RunFiles
+from uer.training.checkpoints import Found, RunFiles
 from uer.training.evaluation import evaluate
 from uer.training.reporting import Reporter, duration
 from uer.training.step import Updater
@@ -28,14 +29,26 @@ class Recorder:
         files: RunFiles,
         reporter: Reporter,
         settings: dict[str, Any],
-        best: MetricsLine | None,
+        found: Found,
     ) -> None:
         self.updater, self.cadence, self.files, self.reporter = updater, cadence, files, reporter
         self.spec, self.data, self.world = cadence.spec, cadence.data, updater.world
-        self.settings, self.best = settings, best
+        self.settings, self.found, self.best = settings, found, found.best
+        self.best_metric = self.spec.selection.best_metric
         self.tally, self.learning_rate, self.grad_norm = Tally(), 0.0, torch.zeros(())
         self.training_since = time.monotonic()
         """Speed is measured from here, so that it leaves out evaluating and saving."""
+
+    def take_over_path(self) -> None:
+        """Up to here, nothing that was at the output path has been deleted or replaced."""
+
+        def take_over() -> None:
+            self.files.clear(self.found.obsolete)
+            self.reporter.open_logs()
+
+        self.world.on_first(take_over)
+        for path in self.found.obsolete:
+            self.reporter.say(f"deleted  {path}")
 
     def add_update(self, tally: Tally, learning_rate: float, grad_norm: Tensor) -> None:
         self.tally.merge(tally, unless=~grad_norm.isfinite())
@@ -78,11 +91,12 @@ class Recorder:
         line = _line("valid", now, means)
         by_dataset = {"datasets": scores} if len(scores) > 1 else {}
         self.reporter.record(line | by_dataset, self.cadence.progress(now))
-        metric = self.spec.selection.best_metric
-        if metric not in line:
+        metric = self.best_metric
+        if metric not in line and self.spec.origins.get("best_metric") in GIVEN:
             raise UerError(
                 f"--best_metric {metric} is not reported. Choose among {', '.join(means)}."
             )
+        metric = self.best_metric = available_metric(metric, line)
         if now.step and signed_score(line, metric) > signed_score(self.best, metric):
             self.best, model = line, self._model(now)
             self.world.on_first(lambda: self.files.save(self.files.best, "model", model))
@@ -99,9 +113,10 @@ class Recorder:
         self.reporter.say(f"saved  {path}")
 
     def save_final(self, now: Moment) -> None:
-        files, metric, which = self.files, self.spec.selection.best_metric, ""
+        files, metric, which = self.files, self.best_metric, ""
         if self.spec.selection.final_model == "best" and self.best:
-            self.world.on_first(lambda: files.best.replace(files.final))
+            self.world.on_first(files.make_best_final)
+            metric = available_metric(metric, self.best)
             which = f", the model of step {self.best['step']:,} ({metric} {self.best[metric]:.4f})"
         else:
             model = self._model(now)

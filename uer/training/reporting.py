@@ -23,6 +23,8 @@ class Reporter:
     def __init__(self) -> None:
         self.history: list[MetricsLine] = []
 
+    def open_logs(self) -> None: ...
+
     def say(self, text: str) -> None: ...
 
     def record(
@@ -33,21 +35,31 @@ class Reporter:
 
 
 class LoggingReporter(Reporter):
+    """It prints at once, but leaves the folder as it is until `open_logs`."""
+
     def __init__(
         self, folder: Path, settings: MetricsLine, resumed_step: int | None, quiet: bool
     ) -> None:
+        self.folder, self.settings, self.quiet = folder, settings, quiet
+        # What came after the checkpoint is about to happen again.
+        self.kept_step = -1 if resumed_step is None else resumed_step
+        self.history = [line for line in read_metrics(folder) if line["step"] <= self.kept_step]
+        self.board: Any = None
+        self._said: list[str] = []
+        self._warned = False
+
+    def open_logs(self) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
-        self.folder, self.quiet = folder, quiet
-        # What came after the checkpoint is about to happen again.
-        kept = -1 if resumed_step is None else resumed_step
-        self.history = [line for line in read_metrics(folder) if line["step"] <= kept]
-        with replacing(folder / "metrics.jsonl") as file:
+        with replacing(self.folder / "metrics.jsonl") as file:
             file.writelines(f"{as_json(line)}\n".encode() for line in self.history)
-        with replacing(folder / "settings.json") as file:
-            file.write(json.dumps(settings, indent=2).encode())
-        self.board: Any = SummaryWriter(str(folder), purge_step=kept + 1, flush_secs=30)
-        self._warned = False
+        with replacing(self.folder / "settings.json") as file:
+            file.write(json.dumps(self.settings, indent=2).encode())
+        self.board = SummaryWriter(str(self.folder), purge_step=self.kept_step + 1, flush_secs=30)
+        self._append("train.log", "\n".join(self._said))
+        for line in self.history:
+            if line["step"] > self.kept_step:
+                self._plot(line)
 
     @contextlib.contextmanager
     def _ignoring_write_errors(self) -> Iterator[None]:
@@ -64,26 +76,41 @@ class LoggingReporter(Reporter):
         with self._ignoring_write_errors(), open(self.folder / name, "a", encoding="utf-8") as file:
             file.write(f"{text}\n")
 
+    def _plot(self, line: MetricsLine) -> None:
+        with self._ignoring_write_errors():
+            for name, value in scalars(line):
+                self.board.add_scalar(
+                    f"{line['split']}/{name}", math.nan if value is None else value, line["step"]
+                )
+
     def say(self, text: str) -> None:
-        self._append("train.log", text)
+        if self.board:
+            self._append("train.log", text)
+        else:
+            self._said.append(text)
         if not self.quiet:
             with self._ignoring_write_errors():
                 print(text, flush=True)
 
     def record(self, line: MetricsLine, progress: float, seconds_left: float | None = None) -> None:
         self.history.append(json.loads(as_json(line)))
-        self._append("metrics.jsonl", as_json(line))
-        with self._ignoring_write_errors():
-            for name, value in scalars(line):
-                self.board.add_scalar(f"{line['split']}/{name}", value, line["step"])
+        if self.board:
+            self._append("metrics.jsonl", as_json(line))
+            self._plot(line)
         figures = [_figure(name, value) for name, value in scalars(line) if _is_shown(name, line)]
+        losses = (value for name, value in line.items() if name.startswith("loss_"))
+        if math.isnan(line["loss"]) and not any(
+            map(math.isnan, [*losses, line.get("grad_norm", 0)])
+        ):
+            figures = ["no loss: these examples have nothing to predict"]
         if seconds_left is not None and progress < 1:
             figures.append(f"{duration(seconds_left)} left")
         self.say(f"{line['split']}  step {line['step']:>6} {progress:>4.0%}  {'  '.join(figures)}")
 
     def close(self) -> None:
         with self._ignoring_write_errors():
-            self.board.close()
+            if self.board:
+                self.board.close()
 
 
 def _is_shown(name: str, line: MetricsLine) -> bool:

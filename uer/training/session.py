@@ -16,6 +16,7 @@ from uer.model.network import Network
 from uer.model.transfer import continue_from
 from uer.nn.compiling import accelerate, compiler_fault
 from uer.nn.initialisation import start_heads, start_layers
+from uer.storage.watching import Watch, blaming_damage, explaining_bus_errors
 from uer.training import plan
 from uer.training.cadence import NEVER, Cadence, Moment
 from uer.training.checkpoints import Found, RunFiles
@@ -37,23 +38,29 @@ Checkpoint = dict[str, Any]
 
 
 def train(spec: RunSpec, world: World, stop: threading.Event) -> None:
-    data = RunData.open(spec)
-    files = RunFiles(spec, Identity.of(spec, data))
-    _require_same_run_on_all_ranks(spec, files.identity, world)
-    with (
-        contextlib.closing(files),
-        keeping_freed_memory(),
+    paths = [file.path for file in (*spec.datasets, *spec.held_out)]
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(blaming_damage(paths))
+        stack.enter_context(explaining_bus_errors(paths))
+        stack.enter_context(keeping_freed_memory())
         # The caller's own random numbers go on as if the run had not reseeded them.
-        torch.random.fork_rng([world.device] if world.device.type == "cuda" else []),
-    ):
+        stack.enter_context(
+            torch.random.fork_rng([world.device] if world.device.type == "cuda" else [])
+        )
+        data = RunData.open(spec)
+        files = stack.enter_context(contextlib.closing(RunFiles(spec, Identity.of(spec, data))))
+        _require_same_run_on_all_ranks(spec, files.identity, world)
         found = world.on_first(files.claim)
         if not found.finished:
-            loop = _build_loop(spec, data, files, found, world)
-            with contextlib.closing(loop.recorder.reporter):
-                loop.run(stop)
+            # Each machine may have its own copy of the data, so its first rank verifies it.
+            verifies = world.rank % spec.placement.local_size == 0
+            watch = stack.enter_context(Watch(paths, verifies))
+            recorder = _build(spec, data, files, found, world)
+            stack.callback(recorder.reporter.close)
+            Loop(recorder.updater, recorder.cadence, recorder, watch).run(stop)
 
 
-def _build_loop(spec: RunSpec, data: RunData, files: RunFiles, found: Found, world: World) -> Loop:
+def _build(spec: RunSpec, data: RunData, files: RunFiles, found: Found, world: World) -> Recorder:
     checkpoint = _read_checkpoint(found, world)
     network, lines = new_network(spec, data)
     start, evaluated, notes = Moment(), NEVER, [*spec.notes, *found.notes]
@@ -84,7 +91,7 @@ def _build_loop(spec: RunSpec, data: RunData, files: RunFiles, found: Found, wor
     lines = [*plan.describe(spec, data, network, settings), *(("note", n) for n in notes), *lines]
     reporter.say("".join(f"{label:<10} {text}\n" for label, text in lines))
     cadence = Cadence(spec, data, start, evaluated)
-    return Loop(updater, cadence, Recorder(updater, cadence, files, reporter, settings, found.best))
+    return Recorder(updater, cadence, files, reporter, settings, found)
 
 
 def new_network(spec: RunSpec, data: RunData) -> tuple[Network, plan.Lines]:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from uer import storage
 from uer.data.dataset import Dataset
 from uer.data.options import BatchOptions, DataOptions
 from uer.distributed.placement import Placement
@@ -25,7 +24,7 @@ class DatasetFile(NamedTuple):
     """What messages call it: for a dataset that the run makes itself, its corpus."""
 
     def open(self) -> Dataset:
-        return Dataset(storage.load(self.path, "dataset"), self.name)
+        return Dataset.open(self.path, self.name)
 
 
 @dataclass(frozen=True)

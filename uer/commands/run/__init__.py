@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from uer.commands.run.prepare import DatasetStore, Prepared, prepare
 from uer.commands.run.resolve import CommandDefaults, Stage, resolve
 from uer.commands.run.resuming import EarlierRun
-from uer.distributed.launch import launch
+from uer.distributed.launch import launch, stopping_on_signals
 from uer.errors import Interrupted, UerError
 from uer.inference.model import Model
 from uer.model.model_file import ModelFile
@@ -18,6 +18,7 @@ from uer.settings import Settings
 from uer.training.session import train
 
 
+@stopping_on_signals()
 def run(stages: Sequence[Settings], defaults: CommandDefaults | None = None) -> Model | None:
     """Trains what is left to train. The result is None on a machine that does not run rank 0."""
     store, runs = DatasetStore(), list[Prepared]()

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from uer.errors import UerError
 from uer.model.model_file import ModelFile
 from uer.model.transfer import SourceModel
 from uer.plugins import plugins_for_children
+from uer.storage.watching import blaming_damage
 from uer.training.checkpoints import Found, RunFiles
 from uer.training.data import RunData
 from uer.training.identity import Identity, component_classes
@@ -27,30 +29,31 @@ class DatasetStore:
 
     def __init__(self) -> None:
         self._made: dict[tuple[Path, str], Dataset] = {}
-        self._unsaved: dict[Path, dict[str, Any]] = {}
+        self.unsaved: dict[Path, dict[str, Any]] = {}
 
     def get(self, input: Input, schema: Schema | None, quiet: bool) -> Dataset:
         if isinstance(input.origin, Dataset):
             return input.origin
         job: Any = input.origin
         path, signature = input.file.path, job.signature(schema)
-        self._unsaved.pop(path, None)
+        self.unsaved.pop(path, None)
         # An earlier run may have left it, or an earlier stage of this command saved it.
         with contextlib.suppress(UerError):
             stored = input.file.open()
             if job.is_repeatable and stored.content.get("signature") == signature:
                 return stored
         if (path, signature) not in self._made:
+            _require_made_by_a_run(path)
             self._made[path, signature] = job.build(schema, path, quiet)
         dataset = self._made[path, signature]
-        self._unsaved[path] = dataset.content | {"signature": signature}
+        self.unsaved[path] = dataset.content | {"signature": signature}
         return dataset
 
     def save(self) -> None:
-        for path, content in self._unsaved.items():
+        for path, content in self.unsaved.items():
             storage.save(path, "dataset", content)
         self._made.clear()
-        self._unsaved.clear()
+        self.unsaved.clear()
 
 
 class Prepared(NamedTuple):
@@ -71,6 +74,7 @@ class Prepared(NamedTuple):
 
 
 def prepare(spec: RunSpec, inputs: Inputs, store: DatasetStore) -> Prepared:
+    _require_room_for_weights(spec)
     quiet = spec.reports.quiet
     training = [store.get(each, each.schema, quiet) for each in inputs.training]
     held_out = [store.get(each, training[0].schema, quiet) for each in inputs.held_out]
@@ -85,16 +89,50 @@ def prepare(spec: RunSpec, inputs: Inputs, store: DatasetStore) -> Prepared:
         notes=(*notes, *spec.notes),
     )
 
-    data = RunData(spec, training, held_out)
+    given = [
+        each.file.path
+        for each in (*inputs.training, *inputs.held_out)
+        if isinstance(each.origin, Dataset)
+    ]
+    for path in given:
+        if any(path.resolve() == unsaved.resolve() for unsaved in store.unsaved):
+            raise UerError(f"The run would replace {path}. Choose another --output_model_path.")
+    with blaming_damage(given):
+        data = RunData(spec, training, held_out)
+        data.require_labels()
     plugins = list(spec.plugins.plugin)
     if spec.placement.spawns:
         plugins += plugins_for_children(component_classes(spec, data), "world_size")
     files = RunFiles(spec, Identity.of(spec, data))
-    if spec.source and files.owns(Path(spec.source.name)):
-        raise UerError(
-            f"The run would replace {spec.source.name}. Choose another --output_model_path."
-        )
     return Prepared(spec, inputs, data.schema, files.survey(), plugins)
+
+
+def _require_room_for_weights(spec: RunSpec) -> None:
+    """Linux grants any amount of memory, and later kills the process that fills it."""
+    sizes = spec.architecture.encoder.style_of(spec.architecture.encoder_options)
+    layers = 1 if sizes.parameter_sharing else sizes.layers_num
+    # Four bytes for each weight, of which a layer of any kind has at least two square matrices.
+    least = 4 * layers * 2 * sizes.hidden_size**2
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if least > memory:
+        raise UerError(
+            f"The model's weights take over {least / 1e9:,.0f} GB, and this machine has "
+            f"{memory / 1e9:,.0f} GB of memory. Lower --hidden_size or --layers_num."
+        )
+
+
+def _require_made_by_a_run(path: Path) -> None:
+    try:
+        if not path.exists() or "signature" in storage.load(path, "dataset"):
+            return
+    except storage.Damaged:
+        return
+    except UerError:
+        pass
+    raise UerError(
+        f"The run keeps its dataset at {path}, but another file is there. "
+        "Choose another --output_model_path, or move that file."
+    )
 
 
 def _read_weights(path: str) -> dict[str, Tensor]:

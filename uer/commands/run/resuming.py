@@ -43,8 +43,7 @@ class EarlierRun:
         paths = RunPaths(output_model_path)
         for path in paths.existing():
             with contextlib.suppress(UerError):
-                stored = storage.load(path, "model", "checkpoint")
-                if "identity" in stored:
+                if stored := paths.read_own(path):
                     identity, is_finished = Identity(**stored["identity"]), path == paths.final
                     return cls(stored["settings"], stored.get("origins"), identity, is_finished)
         return None

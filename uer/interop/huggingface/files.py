@@ -71,6 +71,8 @@ def read_state_dict(path: Path) -> dict[str, Tensor] | None:
             raise UerError(f"Cannot read {path}: {error}. Check the path and the file.") from None
     content = storage.load_restricted(path)
     is_flat = isinstance(content, dict) and all(isinstance(v, Tensor) for v in content.values())
+    if is_flat and storage.is_torch_zip(path):
+        storage.verify(path)
     return content if is_flat else None
 
 
@@ -90,5 +92,5 @@ def _file(name: str, file: str) -> Path | None:
 def _read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
-    except (OSError, TypeError, ValueError) as error:
+    except (OSError, RecursionError, TypeError, ValueError) as error:
         raise UerError(f"Cannot read {path} as a JSON object: {error}.") from None

@@ -19,10 +19,10 @@ from uer.settings import option
 
 @dataclass
 class GatedCnnOptions(EncoderOptions):
-    hidden_size: int = option(512, "the width of the hidden states", minimum=2)
-    layers_num: int = option(8, "the number of layers", minimum=1)
-    kernel_size: int = option(3, "how many tokens a convolution reads", minimum=1)
-    block_size: int = option(2, "layers within each residual connection", minimum=1)
+    hidden_size: int = option(512, "the width of the hidden states", minimum=2, maximum=2**17)
+    layers_num: int = option(8, "the number of layers", minimum=1, maximum=2**10)
+    kernel_size: int = option(3, "how many tokens a convolution reads", minimum=1, maximum=2**10)
+    block_size: int = option(2, "layers within each residual connection", minimum=1, maximum=2**10)
 
 
 class GatedConvolution(Layer):

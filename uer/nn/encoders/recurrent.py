@@ -19,8 +19,8 @@ from uer.settings import option
 
 @dataclass
 class BiLstmOptions(EncoderOptions):
-    hidden_size: int = option(512, "the width of the hidden states", minimum=2)
-    layers_num: int = option(2, "the number of layers", minimum=1)
+    hidden_size: int = option(512, "the width of the hidden states", minimum=2, maximum=2**17)
+    layers_num: int = option(2, "the number of layers", minimum=1, maximum=2**10)
 
 
 @dataclass

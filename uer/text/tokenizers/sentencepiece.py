@@ -23,7 +23,9 @@ from uer.text.vocabulary import default_size
 @dataclass
 class SentencePieceOptions:
     spm_model_path: str | None = option(None, "a SentencePiece model", names="file")
-    vocab_size: int | None = option(None, "learn a model of at most this size", minimum=16)
+    vocab_size: int | None = option(
+        None, "learn a model of at most this size", minimum=16, maximum=2**22
+    )
 
     def __post_init__(self) -> None:
         if self.spm_model_path and self.vocab_size:
