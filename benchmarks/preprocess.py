@@ -16,7 +16,7 @@ import common
 import numpy as np
 
 from uer.corpus.encoding import chunks_of
-from uer.corpus.readers import Line
+from uer.corpus.reader import Line
 from uer.settings import Settings
 from uer.text.choice import TokenizerChoice
 

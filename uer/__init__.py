@@ -23,7 +23,7 @@ if typing.TYPE_CHECKING:
     from uer.commands.preprocess import preprocess
     from uer.commands.pretrain import pretrain
     from uer.commands.vocab import vocab
-    from uer.corpus.readers import CorpusReader, Line
+    from uer.corpus.reader import CorpusReader, Line
     from uer.corpus.tables import Field
     from uer.data.batch import Batch, collate
     from uer.data.example import Example, fitted_lengths

@@ -63,7 +63,7 @@ class Registry(Mapping[str, Any]):
 TARGETS = Registry("target", "uer.targets")
 ENCODERS = Registry("encoder", "uer.nn.encoders")
 OPTIMIZERS = Registry("optimizer", "uer.optim.optimizers")
-READERS = Registry("corpus layout", "uer.corpus.readers")
+READERS = Registry("corpus layout", "uer.corpus.layouts")
 TOKENIZERS = Registry("tokenizer", "uer.text.tokenizers")
 REGISTRIES = (TARGETS, ENCODERS, OPTIMIZERS, READERS, TOKENIZERS)
 

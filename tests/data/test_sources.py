@@ -10,7 +10,7 @@ import pytest
 
 import uer
 from tests.support import SPECIAL, write
-from uer.corpus.readers import split_sentences
+from uer.corpus.documents import split_sentences
 from uer.text import files
 
 DOCUMENTS = [["a b", "c, d"], ["é f"], ['g "h"', "i", "j"]]

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from uer import storage
 from uer.commands.flags import headed, require_outputs_apart
 from uer.corpus.files import Corpus
-from uer.corpus.readers import LabelledOptions
+from uer.corpus.rows import LabelledOptions
 from uer.corpus.sources import SourceOptions
 from uer.errors import UerError
 from uer.inference.inputs import read_inputs

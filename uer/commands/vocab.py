@@ -11,7 +11,7 @@ from uer.commands.flags import Sections, checked, component_sections, headed, re
 from uer.commands.inspect import Rows, table
 from uer.corpus.encoding import chunks_of
 from uer.corpus.files import Corpus
-from uer.corpus.readers import Line
+from uer.corpus.reader import Line
 from uer.corpus.sampling import CorpusSample
 from uer.corpus.sources import SourceOptions
 from uer.errors import UerError

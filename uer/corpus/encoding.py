@@ -11,10 +11,11 @@ import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from uer.corpus.readers import Line
+from uer.corpus.reader import Line
 from uer.data.schema import Schema
 from uer.errors import RunError
 from uer.plugins import load_plugins
@@ -47,9 +48,9 @@ def chunks_of(lines: Iterable[Line]) -> Iterator[list[Line]]:
         yield chunk
 
 
-def _encode(schema: Schema, texts: list[str], is_target: np.ndarray, tagged: bool) -> Chunk:
+def _encode(schema: Schema, texts: list[Any], is_target: np.ndarray, tagged: bool) -> Chunk:
     if tagged:
-        encoded, word_lengths = schema.tokenizer.encode_words([text.split() for text in texts])
+        encoded, word_lengths = schema.tokenizer.encode_words(texts)
         return Chunk(encoded, word_lengths, _unknown(schema.tokenizer, encoded))
     if schema.own_target_tokenizer is None:
         encoded = schema.tokenizer.encode_lines(texts)
@@ -74,9 +75,10 @@ def _unknown(tokenizer: Tokenizer, encoded: Encoded) -> int:
     return int(np.count_nonzero(encoded.ids == tokenizer.special.get("unk", -1)))
 
 
-def _job(lines: list[Line]) -> tuple[list[str], np.ndarray, bool]:
+def _job(lines: list[Line]) -> tuple[list[Any], np.ndarray, bool]:
     is_target = np.fromiter((line.is_target for line in lines), bool, len(lines))
-    return [line.text for line in lines], is_target, bool(lines[0].tags)
+    tagged = bool(lines[0].tags)
+    return [line.tagged_words() if tagged else line.text for line in lines], is_target, tagged
 
 
 def encode_chunks(

@@ -45,6 +45,8 @@ class Corpus:
         self.options, self.can_skip = options, can_skip
         self.files = find_files(options.corpus_path)
         self.left_out: dict[str, int] = collections.Counter()
+        self.findings: dict[str, str] = {}
+        """What reading it showed, such as its format, by a label for the summary and the plan."""
         self._finished_bytes = 0
         self._open: IO[bytes] | None = None
 

@@ -127,6 +127,7 @@ class Preprocessing:
             raise RunError(
                 f"Cannot write in {folder}: {error.strerror}. Nothing was changed."
             ) from None
+        dataset.summary["findings"] = dict(self.corpus.findings)
         # A model remembers these, so that prediction looks for the same columns.
         columns = given_names(self.reader.options, "column")
         dataset.summary["columns"] = {} if self.layout == "documents" else columns

@@ -6,7 +6,7 @@ import numpy as np
 
 from uer.corpus.encoding import CHARACTERS_PER_LINE, chunks_of
 from uer.corpus.files import Corpus
-from uer.corpus.readers import CorpusReader
+from uer.corpus.reader import CorpusReader
 from uer.errors import UerError
 
 MOST_CHARACTERS = 20_000_000

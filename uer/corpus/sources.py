@@ -100,6 +100,9 @@ class Source:
         table_records = functools.partial(self._table_records, needs_header=needs_header)
         with self._readable():
             for row in records.get(self.format, table_records)(fields):
+                row = {
+                    n: c if fields[n].verbatim and c.strip() else c.strip() for n, c in row.items()
+                }
                 empty = [name for name, cell in row.items() if not cell]
                 if len(empty) == len(row) and self.left_out is not None:
                     self.left_out["records without text"] += 1
@@ -144,7 +147,7 @@ class Source:
                 hint = " (nothing may stand above the header)" * (self.line == first_line)
                 self.reject(f"expected {expected}, but found {len(cells)}{hint}")
                 continue
-            yield {name: cells[at].strip() for name, at in columns.items() if at < len(cells)}
+            yield {name: cells[at] for name, at in columns.items() if at < len(cells)}
 
     def _cells(self) -> Iterator[list[str]]:
         first, lines = self.first_line(), self.lines()
@@ -214,6 +217,6 @@ def _named_cells(record: dict[str, Any], fields: Mapping[str, Field]) -> dict[st
         items = value if isinstance(value, list) else [] if is_missing else [value]
         if any(isinstance(item, dict | list | bytes) for item in items):
             raise ValueError(f"the field {key!r} is not text")
-        cells[name] = "\n".join(map(str, items)).strip()
+        cells[name] = "\n".join(map(str, items))
         cells[name].encode()  # JSON can spell half a surrogate pair, which is not text.
     return cells

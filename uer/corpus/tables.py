@@ -14,6 +14,8 @@ class Field:
     optional: bool = False
     flag: str | None = None
     typed: str | None = None
+    verbatim: bool = False
+    """Whether its cells keep the whitespace around their text."""
 
     @property
     def names(self) -> tuple[str, ...]:

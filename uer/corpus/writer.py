@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from uer.corpus.encoding import Chunk
 from uer.corpus.files import Corpus
-from uer.corpus.readers import CorpusReader, Line
+from uer.corpus.reader import CorpusReader, Line
 from uer.corpus.sources import Source
 from uer.data.ranges import BLOCK
 from uer.data.schema import Schema
@@ -123,7 +123,7 @@ class DatasetWriter:
                 "every record, and the same tags for every line."
             )
         for values in tags.values():
-            if len(values) != (words := len(line.text.split())):
+            if len(values) != (words := len(line.tagged_words())):
                 source.reject(f"{len(values)} tags for {words} words")
                 return False
         for name, values in tags.items():

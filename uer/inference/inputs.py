@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
 from uer.corpus.files import Corpus
-from uer.corpus.readers import TEXT_NAMES, LabelledOptions, LabelledReader
+from uer.corpus.reader import TEXT_NAMES
+from uer.corpus.rows import LabelledOptions, LabelledReader
 from uer.corpus.sources import Source
 from uer.corpus.tables import Field, column_name
 from uer.errors import UerError

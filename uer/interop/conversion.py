@@ -15,7 +15,7 @@ from tqdm import tqdm
 from uer import storage
 from uer.corpus.encoding import Chunk
 from uer.corpus.files import find_files
-from uer.corpus.readers import Line
+from uer.corpus.reader import Line
 from uer.corpus.writer import Column, DatasetWriter, Spool
 from uer.data import finished
 from uer.data.dataset import Dataset

@@ -127,6 +127,11 @@ class Tokenizer:
         """What decides a text's pieces, apart from the vocabulary."""
         return self.state["name"]
 
+    @functools.cached_property
+    def encodes_whitespace(self) -> bool:
+        """Whether line breaks and indentation give ids of their own, as in byte-level BPE."""
+        return len(self.tokenize(["a\n\n  b"]).ids) > len(self.tokenize(["a b"]).ids)
+
     def has_vocabulary_of(self, other: "Tokenizer") -> bool:
         return self.own_pieces() == other.own_pieces()
 
