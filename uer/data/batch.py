@@ -1,6 +1,7 @@
 """A batch: the tokens of its examples end to end, with no padding."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
@@ -18,12 +19,18 @@ Visibility = Literal["full", "causal", "prefix", "split"]
 
 @dataclass
 class Layout:
-    """Where flat tokens lie in their sequences, and in a padded grid of one row per sequence."""
+    """Where flat tokens lie in their sequences, and in a padded grid of one row per sequence.
+
+    Inside a built-in stack of layers, `rows` and `positions` may end in zeros for filler rows: see
+    `uer.kernels.shapes`. A layout that a plugin gets has none.
+    """
 
     offsets: Tensor
     """Where each sequence starts, and the last one ends."""
     rows: Tensor
+    """Each token's sequence."""
     positions: Tensor
+    """Each token's position in its sequence."""
     slots: Tensor
     """Each token's place in the flattened grid."""
     sources: Tensor
@@ -49,6 +56,15 @@ class Layout:
     def lengths(self) -> Tensor:
         return self.offsets.diff()
 
+    @property
+    def token_count(self) -> int:
+        return len(self.slots)
+
+    @functools.cached_property
+    def position_count(self) -> int:
+        """One more than the furthest position. Kept, since reading it waits for a GPU."""
+        return int(self.positions.max()) + 1
+
     def to(self, device: torch.device) -> Self:
         return _moved(self, device)
 
@@ -59,6 +75,11 @@ class Layout:
 
     def unpad(self, padded: Tensor) -> Tensor:
         return padded.flatten(0, 1).index_select(0, self.slots)
+
+    def write(self, flat: Tensor, into: Tensor) -> None:
+        """Sets `into[sequence, position]` for each token."""
+        count = self.token_count
+        into[self.rows[:count], self.positions[:count]] = flat[:count]
 
     def mean(self, flat: Tensor) -> Tensor:
         """[tokens, size] to each sequence's mean, [sequences, size]."""
@@ -87,6 +108,7 @@ class Batch:
     """The terms that read each sequence's mean state."""
     columns: dict[str, Tensor] = field(default_factory=dict)
     read: Selection | None = None
+    """The tokens that `at` names, if they are few enough to be worth computing alone."""
     decoder: "Batch | None" = None
 
     @property
@@ -114,8 +136,10 @@ def _moved(value: Any, device: torch.device) -> Any:
         return source.to(device, non_blocking=True)
     if isinstance(value, dict):
         return {key: _moved(item, device) for key, item in value.items()}
-    is_part = isinstance(value, Batch | Layout | Selection)
-    return type(value)(**_moved(vars(value), device)) if is_part else value
+    if isinstance(value, Batch | Layout | Selection):
+        parts = {part.name: getattr(value, part.name) for part in dataclasses.fields(value)}
+        return type(value)(**_moved(parts, device))
+    return value
 
 
 def collate(examples: Sequence[Example]) -> Batch:
@@ -164,6 +188,7 @@ def _joined(labels: Sequence[np.ndarray]) -> Tensor:
 def _flat_positions(
     term: str, positions: Sequence[np.ndarray], starts: np.ndarray, lengths: np.ndarray
 ) -> np.ndarray:
+    """Positions within examples, negative ones included, as indices into the flat tokens."""
     counts = [len(each) for each in positions]
     local = np.concatenate([each for each in positions if len(each)] or positions)
     per_row = (-1, *[1] * (local.ndim - 1))

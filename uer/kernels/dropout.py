@@ -1,4 +1,4 @@
-"""Dropout. On a CPU, torch's own spends twenty times as long on drawing the mask."""
+"""Dropout. On a CPU the mask comes from a hash, since torch draws its numbers one at a time."""
 
 import math
 from typing import Any
@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from uer.kernels.switches import FAST
+
 NOISE_WIDTH = 1024
 BFLOAT16_INFINITY = 0x7F80
 
@@ -14,61 +16,64 @@ BFLOAT16_INFINITY = 0x7F80
 def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
     if not training or not rate:
         return x
-    thinned, scale = thin(x, rate)
-    return thinned if scale == 1 else thinned.mul_(scale)
+    if not (x.is_cpu and FAST.hashed_dropout):
+        return F.dropout(x, rate)
+    return _zero_some(x, rate).mul_(1 / (1 - rate))
 
 
-def thin(x: Tensor, rate: float, is_positive: bool = False) -> tuple[Tensor, float]:
-    """Dropout, and a factor that is still to be applied, perhaps to something smaller."""
-    if not rate or not x.is_cpu:
-        return F.dropout(x, rate) if rate else x, 1.0
-    # Compiled by torch 2.11, _ThinPositive would give a gradient of zero.
-    forgets_noise = is_positive and not torch.compiler.is_compiling()
-    return (_ThinPositive.apply if forgets_noise else _thin)(x, rate), 1 / (1 - rate)
+def attention_dropout(weights: Tensor, rate: float) -> tuple[Tensor, float]:
+    if not rate or not (weights.is_cpu and FAST.hashed_dropout):
+        return dropout(weights, rate, True), 1.0
+    forgets = FAST.no_stored_noise and not torch.compiler.is_compiling()
+    return (_ZeroPositive.apply if forgets else _zero_some)(weights, rate), 1 / (1 - rate)
 
 
-def _thin(x: Tensor, rate: float) -> Tensor:
-    noise = (_opaque_noise if torch.compiler.is_compiling() else _noise)(x.detach())
-    # ReLU's derivative is the one vectorised kernel that both compares and selects.
-    return torch.ops.aten.threshold_backward(x, noise, _quantile(rate)).to(x.dtype)
-
-
-class _ThinPositive(torch.autograd.Function):
-    """The result shows what was dropped, so the noise need not be kept."""
-
+class _ZeroPositive(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, rate: float) -> Tensor:
-        ctx.save_for_backward(thinned := _thin(x, rate))
-        return thinned
+        ctx.save_for_backward(result := _zero_some(x, rate))
+        return result
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         return torch.ops.aten.threshold_backward(grad, *ctx.saved_tensors, 0), None
 
 
-def _quantile(share: float) -> float:
-    """The number that this share of all 16-bit patterns, read as bfloat16, does not exceed."""
-    above_zero = max(round(share * 2**16), 2) - 1 - BFLOAT16_INFINITY
-    exponent, fraction = divmod(above_zero - 1 if above_zero > 0 else -above_zero, 128)
-    size = math.ldexp(fraction + 128 * (exponent > 0), max(exponent, 1) - 134)
-    return size if above_zero > 0 else -size
+def _zero_some(x: Tensor, rate: float) -> Tensor:
+    noise = (_uncompiled_noise if torch.compiler.is_compiling() else _noise)(x.detach())
+    # `where(noise <= threshold, 0, x)`, by the one vectorised kernel that compares and selects.
+    return torch.ops.aten.threshold_backward(x, noise, noise_threshold(rate)).to(x.dtype)
+
+
+def noise_threshold(rate: float) -> float:
+    """The number that a share `rate` of all 16-bit patterns, read as bfloat16, does not exceed."""
+    # In ascending order come the negative numbers, both zeros, and the positive numbers.
+    rank = max(round(rate * 2**16), 2) - 1 - BFLOAT16_INFINITY
+    exponent, fraction = divmod(rank - 1 if rank > 0 else -rank, 128)
+    magnitude = math.ldexp(fraction + 128 * (exponent > 0), max(exponent, 1) - 134)
+    return magnitude if rank > 0 else -magnitude
 
 
 def _noise(like: Tensor) -> Tensor:
-    """Uniform bit patterns, as row x column + offset: a hash that needs few fresh numbers."""
+    """16 uniform bits for each element, from a table of `row * column + offset` in 32 bits.
+
+    Only the rows, columns and offsets are drawn. Elements are independent in pairs, not jointly.
+    """
     count = (like.numel() + 1) // 2
     width = max(min(count, NOISE_WIDTH), 1)
-    drawn = torch.randint(-(2**31), 2**31, (2 * width - count // -width,), dtype=torch.int32)
-    words = torch.addcmul(drawn[:width], drawn[2 * width :, None], drawn[width : 2 * width])
-    return words.flatten().view(torch.bfloat16)[: like.numel()].view(like.shape)
+    height = math.ceil(count / width)
+    drawn = torch.randint(-(2**31), 2**31, (2 * width + height,), dtype=torch.int32)
+    offsets, columns, rows = drawn.split([width, width, height])
+    table = torch.addcmul(offsets, rows[:, None], columns)
+    return table.flatten().view(torch.bfloat16)[: like.numel()].view(like.shape)
 
 
-# The compiler would draw other numbers, and need not let products wrap around.
-_opaque_noise = torch.library.custom_op(
+# Hidden from the compiler, which would draw other numbers and need not let products overflow.
+_uncompiled_noise = torch.library.custom_op(
     "uer::noise", _noise, mutates_args=(), tags=(torch.Tag.nondeterministic_seeded,)
 )
 
 
-@_opaque_noise.register_fake
+@_uncompiled_noise.register_fake
 def _(like: Tensor) -> Tensor:
     return like.new_empty(like.shape, dtype=torch.bfloat16)

@@ -1,4 +1,4 @@
-"""The largest of each row. A CPU finds it several times as fast in integers as in bfloat16.
+"""Row maxima. A CPU finds them faster in integers than in bfloat16.
 
 Read as integers, numbers from zero up keep their order, and negative ones reverse it.
 """
@@ -7,10 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from uer.kernels.switches import FAST
+
+
+def _as_integers(x: Tensor) -> bool:
+    return x.is_cpu and x.dtype == torch.bfloat16 and FAST.integer_maxima
+
 
 def row_maxima(x: Tensor) -> Tensor:
-    """`x.amax(1)`, except that it may pass over a NaN."""
-    if not x.is_cpu or x.dtype != torch.bfloat16:
+    """`x.amax(1)`, except that it may overlook a NaN."""
+    if not _as_integers(x):
         return x.amax(1)
     bits = x.view(torch.int16)
     top = bits.amax(1)
@@ -20,8 +26,8 @@ def row_maxima(x: Tensor) -> Tensor:
 
 
 def row_argmax(x: Tensor) -> Tensor:
-    """Where those are. NumPy vectorises the search, and torch does not."""
-    if not x.is_cpu or x.dtype != torch.bfloat16:
+    """`x.argmax(1)`. NumPy vectorises the search, and torch does not."""
+    if not _as_integers(x):
         return x.argmax(1)
     bits = x.view(torch.int16).numpy()
     best = bits.argmax(1)

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 
 import torch
 
+from uer.kernels.switches import FAST
+
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 # More tokens at once only push each other out of a CPU's cache.
 MOST_CPU_TOKENS = 4096
@@ -15,16 +17,16 @@ MOST_CPU_TOKENS = 4096
 
 def inference_batch_tokens(device: torch.device) -> int:
     """The most tokens that are worth running through a trained model at once."""
-    return MOST_CPU_TOKENS if device.type == "cpu" else sys.maxsize
+    return MOST_CPU_TOKENS if device.type == "cpu" and FAST.inference_token_cap else sys.maxsize
 
 
 @contextlib.contextmanager
 def keeping_freed_memory(hand_back: bool = True) -> Iterator[None]:
-    """glibc would hand each step's large tensors back to the kernel, and fault them in again.
+    """Stops glibc from returning freed memory to the system, only to fault it in again.
 
     Without `hand_back`, up to 256 MB stay at the end, for the next call.
     """
-    if platform.libc_ver()[0] != "glibc":
+    if platform.libc_ver()[0] != "glibc" or not FAST.keeping_freed_memory:
         yield
         return
     libc = ctypes.CDLL(None)

@@ -14,3 +14,9 @@ def fastest_precision(device_type: str) -> str:
 def autocast(device: torch.device, precision: str) -> torch.autocast:
     enabled = precision != "fp32"
     return torch.autocast(device.type, DTYPES[precision] if enabled else None, enabled)
+
+
+def compute_dtype(like: torch.Tensor) -> torch.dtype:
+    """The precision in which this tensor would be multiplied: autocast's, or else its own."""
+    device = like.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else like.dtype

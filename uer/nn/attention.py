@@ -1,26 +1,28 @@
-"""Multi-head attention, and the choice of kernel for a batch."""
+"""Multi-head attention, with rotary or relative positions."""
 
+import dataclasses
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
-from uer.nn.attention_kernels import Cached, Grid, Kernel, Padded, Rows, Sight, VariableLength
-from uer.nn.basics import INIT_STD, Linear, with_rows
+from uer.data.batch import Layout
+from uer.kernels.attention import AttentionKernel, AttentionSpec, CachedAttention, choose_attention
+from uer.nn.basics import INIT_STD, Linear
 from uer.nn.cache import Cache
 from uer.nn.options import TransformerOptions
 
 
 def rotary_frequencies(size: int, theta: float, device: torch.device | None = None) -> Tensor:
-    # Spelled as published models compute it, since the last bit shows at far positions.
+    # Written as published models compute it: a difference in the last bit shows at far positions.
     return 1 / theta ** (torch.arange(0, size, 2, device=device) / size)
 
 
 class Rotation:
     """Rotary positions, pairing each unit with the one half a head further on."""
 
-    def __init__(self, rows: Rows, size: int, theta: float, dtype: torch.dtype) -> None:
-        positions = with_rows(rows.layout.positions, rows.height)
+    def __init__(self, positions: Tensor, size: int, theta: float, dtype: torch.dtype) -> None:
         angles = (positions[:, None] * rotary_frequencies(size, theta, positions.device))[:, None]
         self.cos = torch.cat([angles.cos(), angles.cos()], -1).to(dtype)
         self.sin = torch.cat([-angles.sin(), angles.sin()], -1).to(dtype)
@@ -31,38 +33,59 @@ class Rotation:
 
 
 @dataclass
-class Plan:
-    """All that attention needs to know about a batch."""
+class AttentionSetup:
+    """What attention needs to know about a batch. It is built once, and layers share it."""
 
-    kernel: Kernel
-    rotations: tuple[Rotation, Rotation] | None = None
+    attend: AttentionKernel
+    rotations: tuple[Rotation, Rotation] | None
+    """For queries and for keys."""
+    keys: Layout | None
+    """None when the cache already holds every key."""
+    cache: Cache | None
+    cache_name: str
 
     @classmethod
     def of(
         cls,
-        queries: Rows,
-        keys: Rows | None,
-        sight: Sight,
+        queries: Layout,
+        keys: Layout | None,
+        spec: AttentionSpec,
         like: Tensor,
-        options: TransformerOptions,
-        *,
-        theta: float | None = None,
-        cache: Cache | None = None,
-        name: str = "",
-    ) -> "Plan":
-        def rotation(rows: Rows) -> Rotation:
-            return Rotation(rows, options.head_size, theta or 1, like.dtype)
-
-        kernel: Kernel
-        if cache is not None or keys is None:
-            assert cache is not None
-            grid = Grid(*queries, options.heads, like.dtype)
-            kernel = Cached(queries.layout, keys and keys.layout, sight, grid, cache, name)
-        elif VariableLength.suits(like, options.head_size, sight):
-            kernel = VariableLength(queries.layout, keys.layout, sight)
+        cache: Cache | None,
+        cache_name: str,
+        rope_theta: float | None = None,
+    ) -> Self:
+        attend: AttentionKernel
+        if cache is None:
+            assert keys is not None
+            attend = choose_attention(queries, keys, spec, like)
         else:
-            kernel = Padded(queries, keys, sight, options.heads, like.dtype)
-        return cls(kernel, (rotation(queries), rotation(keys)) if theta and keys else None)
+            if keys is not None:
+                cache.record(cache_name, torch.ones_like(keys.rows, dtype=torch.bool), keys)
+            attend = CachedAttention(queries, keys, cache[cache_name], spec, like.dtype)
+        rotations = None
+        if rope_theta and keys:
+            rotations = (
+                Rotation(queries.positions, spec.head_size, rope_theta, like.dtype),
+                Rotation(keys.positions, spec.head_size, rope_theta, like.dtype),
+            )
+        return cls(attend, rotations, keys, cache, cache_name)
+
+    def for_layer(self, index: int) -> Self:
+        """Each layer has its own keys and values in the cache, even if layers share weights."""
+        if self.cache is None:
+            return self
+        return dataclasses.replace(self, cache_name=f"{self.cache_name}.{index}")
+
+    def with_cached(self, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """In generation, new keys and values join those of earlier steps."""
+        if self.cache is None:
+            return key, value
+        key_name, value_name = f"{self.cache_name}.keys", f"{self.cache_name}.values"
+        if self.keys is not None:
+            self.cache.record(key_name, key, self.keys, axis=2)
+            self.cache.record(value_name, value, self.keys, axis=2)
+        return self.cache[key_name], self.cache[value_name]
 
 
 def _sinusoids(count: int, size: int) -> Tensor:
@@ -73,8 +96,9 @@ def _sinusoids(count: int, size: int) -> Tensor:
 
 class Attention(nn.Module):
     relative: Tensor | None
+    """A vector for each distance, which is added to keys and values."""
 
-    def __init__(self, options: TransformerOptions, within_sequence: bool = False) -> None:
+    def __init__(self, options: TransformerOptions, is_self_attention: bool = False) -> None:
         super().__init__()
         width, bias = options.hidden_size, not options.remove_transformer_bias
         self.heads, self.head_size = options.heads, options.head_size
@@ -83,18 +107,23 @@ class Attention(nn.Module):
         self.query, self.key = Linear(width, width, bias), Linear(width, width, bias)
         self.value, self.output = Linear(width, width, bias), Linear(width, width, bias)
         shape = 2 * options.relative_distance + 1, self.head_size
-        if not (within_sequence and options.reach):
+        if not (is_self_attention and options.reach):
             self.relative = None
         elif options.position_embedding == "relative_learned":
             self.relative = nn.Parameter(torch.randn(shape) * INIT_STD)
         else:
             self.register_buffer("relative", _sinusoids(*shape), persistent=False)
 
-    def forward(self, x: Tensor, context: Tensor, plan: Plan) -> Tensor:
-        shape = (self.heads, self.head_size)
-        q = self.query(x).unflatten(1, shape)
-        k, v = self.key(context).unflatten(1, shape), self.value(context).unflatten(1, shape)
-        if plan.rotations:
-            q, k = plan.rotations[0](q), plan.rotations[1](k)
+    def forward(self, x: Tensor, setup: AttentionSetup, context: Tensor | None = None) -> Tensor:
+        """Queries come from `x`. Keys and values come from `context`, which by default is `x`."""
+        context = x if context is None else context
+        heads = self.heads, self.head_size
+        query = self.query(x).unflatten(1, heads)
+        key = self.key(context).unflatten(1, heads)
+        value = self.value(context).unflatten(1, heads)
+        if setup.rotations:
+            rotate_query, rotate_key = setup.rotations
+            query, key = rotate_query(query), rotate_key(key)
+        key, value = setup.with_cached(key, value)
         rate = self.rate if self.training else 0.0
-        return self.output(plan.kernel(q, k, v, rate, self.relative).flatten(1))
+        return self.output(setup.attend(query, key, value, rate, self.relative).flatten(1))

@@ -1,9 +1,8 @@
 """Small parts that every network uses."""
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from uer.kernels.dropout import dropout
 from uer.kernels.products import linear
 from uer.nn.options import TransformerOptions
 
@@ -26,23 +25,22 @@ class Linear(nn.Linear):
         return linear(x, self.weight, self.bias, activation)
 
 
-class Norm(nn.LayerNorm):
-    """Keeps its input's precision, where autocast on a GPU would widen it."""
+class Dropout(nn.Module):
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.rate = rate
 
-    def __init__(self, width: int, options: TransformerOptions) -> None:
-        super().__init__(width, options.layernorm_eps, bias=not options.remove_transformer_bias)
+    def forward(self, x: Tensor) -> Tensor:
+        return dropout(x, self.rate, self.training)
+
+
+class LayerNorm(nn.LayerNorm):
+    """Keeps its input's precision, where autocast on a GPU would widen it."""
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x).to(x.dtype)
 
 
-def rounded_rows(count: int, device: torch.device) -> int:
-    """At most 3% more rows, from few values: a CPU builds a kernel for each new matrix shape."""
-    if device.type != "cpu" or count <= 32:
-        return count
-    return count + -count % max(1 << (count.bit_length() - 6), 16)
-
-
-def with_rows(x: Tensor, count: int) -> Tensor:
-    """`x` with filler rows of zeros after its own."""
-    return x if len(x) == count else F.pad(x, (0, 0) * (x.dim() - 1) + (0, count - len(x)))
+def build_norm(width: int, options: TransformerOptions) -> nn.Module:
+    """Every norm in embeddings, layers and heads is built here."""
+    return LayerNorm(width, options.layernorm_eps, bias=not options.remove_transformer_bias)

@@ -5,14 +5,12 @@ from torch import Tensor
 
 from uer.data.batch import Layout
 
-# Whole tensors multiply faster than slices of larger ones, so they grow by this much at a time.
+# Attention reads a cached tensor whole, unused positions included, so it grows in small steps.
 GROWTH = 16
 
 
 class Cache(dict[str, Tensor]):
     """Named tensors with one row for each sequence being written."""
-
-    _latest: tuple[Layout, int] | None = None
 
     def select(self, rows: Tensor) -> None:
         """Keeps, repeats or reorders sequences."""
@@ -22,10 +20,8 @@ class Cache(dict[str, Tensor]):
         """Stores these tokens' values; returns all so far, with positions along `axis`."""
         shape = [len(layout.sources), *flat.shape[1:]]
         stored = self[name] if name in self else flat.new_zeros(*shape[:axis], 0, *shape[axis:])
-        if not self._latest or self._latest[0] is not layout:  # One read from a GPU for all layers.
-            self._latest = layout, int(layout.positions.max()) + 1
-        if (missing := self._latest[1] - stored.shape[axis]) > 0:
+        if (missing := layout.position_count - stored.shape[axis]) > 0:
             room = flat.new_zeros(*shape[:axis], missing + -missing % GROWTH, *shape[axis:])
             stored = self[name] = torch.cat([stored, room], axis)
-        stored.movedim(axis, 1)[layout.rows, layout.positions] = flat[: len(layout.rows)]
+        layout.write(flat, stored.movedim(axis, 1))
         return stored

@@ -1,7 +1,6 @@
 """Compiles a network's layers, or has them recomputed in the backward pass."""
 
 import functools
-import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -22,21 +21,36 @@ def compiler_fault(device: torch.device) -> str | None:
 
 def accelerate(network: torch.nn.Module, compile: bool, recompute: bool) -> None:
     """Layer by layer, so that compiling takes as long for a deep model as for a shallow one."""
-    if compile:
-        # Or sizes that happen to be equal in the first batch are compiled as one and the same.
-        importlib.import_module("torch.fx.experimental._config").use_duck_shape = False  # type: ignore[attr-defined]
-        # Rates and scales never change, though shapes do.
-        importlib.import_module("torch._dynamo").config.specialize_float = True
     for layer in network.modules():
         if isinstance(layer, Layer) and (compile or recompute):
             fast = layer.forward
             if compile and layer.compilable:
-                fast = torch.compile(fast, dynamic=True)
+                fast = _compiled(fast)
             if recompute:
                 fast = functools.partial(
                     torch.utils.checkpoint.checkpoint, fast, use_reentrant=False
                 )
             layer.forward = _while_training(layer, fast, layer.forward)
+
+
+def _compiled(forward: Callable[..., Any]) -> Callable[..., Any]:
+    """Any call may compile, so the compiler's settings are changed around each, and restored."""
+    # Imported late, since that takes a second.
+    from torch._dynamo import config as dynamo_config
+    from torch.fx.experimental import _config as shape_config
+
+    compiled = torch.compile(forward, dynamic=True)
+
+    def call(*args: Any) -> Any:
+        with (
+            # Sizes that happen to be equal in the first batch must not be taken for one size.
+            shape_config.patch(use_duck_shape=False),  # type: ignore[attr-defined]
+            # Dropout rates and scales are constants, though shapes are not.
+            dynamo_config.patch(specialize_float=True),
+        ):
+            return compiled(*args)
+
+    return call
 
 
 def _while_training(

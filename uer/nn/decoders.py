@@ -7,16 +7,14 @@ from typing import Literal
 from torch import Tensor, nn
 
 from uer.data.batch import Batch
-from uer.kernels.dropout import dropout
 from uer.nn.attention import Attention
-from uer.nn.attention_kernels import Rows
-from uer.nn.basics import Norm
+from uer.nn.basics import Dropout, build_norm
 from uer.nn.cache import Cache
 from uer.nn.embedding import Embedding
 from uer.nn.encoder import Encoder, last
 from uer.nn.options import TransformerOptions
 from uer.nn.recurrence import RecurrentLayer
-from uer.nn.transformer import Memory, TransformerStack, cross_attention
+from uer.nn.transformer import Memory, TransformerStack, cross_attention_inputs
 from uer.settings import option
 
 
@@ -57,19 +55,18 @@ class LstmDecoder(Decoder):
         self.layers = nn.ModuleList(
             RecurrentLayer(nn.LSTM, (width, width), style.dropout) for _ in range(style.layers_num)
         )
-        self.norms = nn.ModuleList(Norm(width, style) for _ in self.layers)
-        self.cross_attention, self.cross_attention_norm = Attention(style), Norm(width, style)
+        self.norms = nn.ModuleList(build_norm(width, style) for _ in self.layers)
+        self.cross_attention = Attention(style)
+        self.cross_attention_norm = build_norm(width, style)
+        self.dropout = Dropout(style.dropout)
 
     def forward(self, batch: Batch, memory: Memory | None, cache: Cache | None = None) -> Tensor:
         x = self.embedding(batch)
-        cross = cross_attention(Rows(batch.layout, len(x)), memory, x, self.style, cache)
+        cross = cross_attention_inputs(x, batch.layout, memory, self.style, cache)
         for index, (layer, norm) in enumerate(zip(self.layers, self.norms, strict=True)):
             x = norm(x + layer(x, batch.layout, cache, f"state.{index}"))
             if index == 0:
-                attended = dropout(
-                    self.cross_attention(x, *cross), self.style.dropout, self.training
-                )
-                x = self.cross_attention_norm(x + attended)
+                x = self.cross_attention_norm(x + self.dropout(self.cross_attention(x, *cross)))
         return x
 
 

@@ -3,9 +3,9 @@
 from torch import Tensor, nn
 
 from uer.data.batch import Batch
-from uer.kernels.dropout import dropout
-from uer.kernels.products import compute_dtype
-from uer.nn.basics import INIT_STD, Linear, Norm
+from uer.kernels.embedding import lookup
+from uer.kernels.precision import compute_dtype
+from uer.nn.basics import INIT_STD, Dropout, Linear, build_norm
 from uer.nn.options import TransformerOptions
 
 
@@ -14,8 +14,7 @@ class Table(nn.Embedding):
         nn.init.normal_(self.weight, std=INIT_STD)
 
     def forward(self, ids: Tensor) -> Tensor:
-        # On a CPU, the backward pass of an embedding makes one call for each token.
-        return self.weight.index_select(0, ids) if ids.is_cpu else super().forward(ids)
+        return lookup(ids, self.weight)
 
 
 class Embedding(nn.Module):
@@ -25,11 +24,12 @@ class Embedding(nn.Module):
         super().__init__()
         width, positions = options.embedding_width, options.position_limit
         self.indexed_by = {"word.weight": "tokens", "position.weight": "positions"}
-        self.rate = options.dropout
+        self.dropout = Dropout(options.dropout)
         self.word = Table(vocab_size, width)
         self.position = Table(positions, width) if positions else None
         self.segment = Table(options.segments_num, width) if options.segments_num else None
-        self.norm = nn.Identity() if options.remove_embedding_layernorm else Norm(width, options)
+        skips_norm = options.remove_embedding_layernorm
+        self.norm = nn.Identity() if skips_norm else build_norm(width, options)
         same = width == options.hidden_size
         self.projection = nn.Identity() if same else Linear(width, options.hidden_size)
 
@@ -40,4 +40,4 @@ class Embedding(nn.Module):
         if self.segment is not None:
             x = x + self.segment(batch.segments.clamp(max=self.segment.num_embeddings - 1))
         x = self.norm(x).to(compute_dtype(x))
-        return self.projection(dropout(x, self.rate, self.training))
+        return self.projection(self.dropout(x))

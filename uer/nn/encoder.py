@@ -19,7 +19,9 @@ def last(states: Iterable[Tensor]) -> Tensor:
     return collections.deque(states, maxlen=1)[0]
 
 
-def _rows(states: Tensor, at: Tensor) -> Tensor:
+def _states_at(states: Tensor, at: Tensor | None) -> Tensor:
+    if at is None:
+        return states
     return states.index_select(0, at.flatten()).view(*at.shape, states.shape[1])
 
 
@@ -28,7 +30,7 @@ class Encoder(nn.Module):
 
     Options: ClassVar[type] = EncoderOptions
     attends: ClassVar[bool] = False
-    """Whether any one position can gather the whole sequence, or states must be averaged."""
+    """Whether one position's state can stand for its sequence. If not, heads take the mean."""
 
     def __init__(self, options: Any, vocab_size: int) -> None:
         super().__init__()
@@ -54,7 +56,7 @@ class Encoder(nn.Module):
             return options
         shared = {f.name: getattr(options, f.name) for f in dataclasses.fields(EncoderOptions)}
         style = TransformerOptions(**shared)
-        # Other encoders know order by their structure; rotary positions need no table.
+        # Other encoders know order by their structure, so they get no table of positions.
         style.position_embedding = "rotary"
         return style
 
@@ -67,15 +69,16 @@ class Encoder(nn.Module):
         return last(self.layer_states(batch))
 
     def selected_states(self, batch: Batch, only: Selection) -> Tensor:
+        """The final states of some tokens. An encoder may skip work on the others."""
         return self(batch).index_select(0, only.tokens)
 
     def read(self, batch: Batch) -> dict[str, Tensor]:
         """For each term, the final states at the positions that it reads."""
         if batch.read:
             states = self.selected_states(batch, batch.read)
-            return {term: _rows(states, at) for term, at in batch.read.rows.items()}
+            return {term: _states_at(states, at) for term, at in batch.read.rows.items()}
         states = self(batch)
-        read = {t: states if at is None else _rows(states, at) for t, at in batch.at.items()}
+        read = {term: _states_at(states, at) for term, at in batch.at.items()}
         return read | {term: batch.layout.mean(states) for term in batch.averaged}
 
     def extend(self, batch: Batch, cache: Cache) -> Tensor:

@@ -1,19 +1,19 @@
-"""Heads: from hidden states to scores over tokens or classes."""
+"""Heads: from hidden states to logits over tokens or classes."""
 
 import torch
 from torch import Tensor, nn
 
-from uer.kernels.dropout import dropout
 from uer.kernels.products import linear
-from uer.nn.basics import INIT_STD, Linear, Norm, rounded_rows, with_rows
+from uer.kernels.shapes import map_rows
+from uer.kernels.vocabulary_loss import vocabulary_cross_entropy
+from uer.nn.basics import INIT_STD, Dropout, Linear, build_norm
 from uer.nn.decoders import Decoder
 from uer.nn.encoder import Encoder
 from uer.nn.losses import Term
-from uer.nn.vocabulary_loss import vocabulary_cross_entropy
 
 
 class VocabularyHead(nn.Module):
-    """Scores every token of a network's vocabulary, from states of `width` (by default its own)."""
+    """Logits over a network's vocabulary, from states of `width`: by default, its hidden size."""
 
     def __init__(
         self, network: Encoder | Decoder, width: int | None = None, bias: bool = True
@@ -38,9 +38,9 @@ class VocabularyHead(nn.Module):
         return linear(self.transform(states), self.weight, self.bias)
 
     def score(self, states: Tensor, labels: Tensor) -> Term:
-        filled = with_rows(states, rounded_rows(len(states), states.device))
-        transformed = self.transform(filled)[: len(states)]
-        return vocabulary_cross_entropy(transformed, self.weight, self.bias, labels)
+        """The cross-entropy of the logits, and how many of them pick the label."""
+        states = map_rows(self.transform, states)
+        return Term(*vocabulary_cross_entropy(states, self.weight, self.bias, labels))
 
 
 class MaskedTokenHead(VocabularyHead):
@@ -53,7 +53,7 @@ class MaskedTokenHead(VocabularyHead):
         self.dense = Linear(
             style.hidden_size, style.embedding_width, not style.remove_transformer_bias
         )
-        self.norm = Norm(style.embedding_width, style)
+        self.norm = build_norm(style.embedding_width, style)
 
     def transform(self, states: Tensor) -> Tensor:
         return self.norm(self.dense(states, self.activation))
@@ -67,9 +67,9 @@ class SequenceHead(nn.Module):
 
     def __init__(self, encoder: Encoder, classes: int, dropout: float = 0.0) -> None:
         super().__init__()
-        self.rate = dropout
+        self.dropout = Dropout(dropout)
         self.pooler = Linear(encoder.hidden_size, encoder.hidden_size)
         self.output = Linear(encoder.hidden_size, classes)
 
     def forward(self, states: Tensor) -> Tensor:
-        return self.output(dropout(self.pooler(states).tanh(), self.rate, self.training))
+        return self.output(self.dropout(self.pooler(states).tanh()))

@@ -15,7 +15,10 @@ from uer.nn.options import TransformerOptions
 from uer.nn.transformer import TransformerStack
 from uer.settings import option
 
-GAIN, FOCUS = 0.8, 2.1
+# The standard deviation of a matrix is GAIN / sqrt(inputs).
+GAIN = 0.8
+# The size of query and key biases: how sharply a head attends to its neighbour at first.
+FOCUS = 2.1
 
 
 @dataclass
@@ -35,7 +38,7 @@ def start_layers(network: nn.Module) -> None:
             for layer in part.layers:
                 _start_layer(layer, part.options)
     if isinstance(network, Encoder):
-        _widen(network.embedding.word.weight)
+        _draw_by_fan_in(network.embedding.word.weight)
 
 
 @torch.no_grad()
@@ -54,15 +57,15 @@ def start_heads(losses: nn.Module, tokens: np.ndarray, vocab_size: int) -> None:
             nn.init.eye_(part.dense.weight)
 
 
-def _widen(weight: Tensor) -> None:
+def _draw_by_fan_in(weight: Tensor) -> None:
     nn.init.normal_(weight, std=GAIN / math.sqrt(weight.shape[1]))
 
 
 def _start_layer(layer: Any, options: TransformerOptions) -> None:
     """The layer starts as the identity, with each head already looking at one neighbour."""
     attention, feed_forward = layer.attention, layer.feed_forward
-    for entry in filter(None, (attention.value, feed_forward.up, feed_forward.gate)):
-        _widen(entry.weight)
+    for linear in filter(None, (attention.value, feed_forward.up, feed_forward.gate)):
+        _draw_by_fan_in(linear.weight)
     attention.output.weight.zero_()
     feed_forward.down.weight.zero_()
     if options.position_embedding == "rotary" and attention.query.bias is not None:

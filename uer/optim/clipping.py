@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from uer.kernels.switches import FAST
 from uer.settings import option
 
 
@@ -24,7 +25,7 @@ class Clipping:
         total = norms.norm()
         measured = {"tensor": norms, "global": total.expand_as(norms), "none": norms * 0}
         factors = (self.max_grad_norm / (measured[self.clipping] + 1e-6)).clamp(max=1) / scale
-        if total.is_cpu:  # Reading costs nothing here, and most gradients need no change.
+        if total.is_cpu and FAST.clipping_shortcut:  # Reading costs nothing here, and most gradients need no change.
             for grad, factor in zip(grads, factors.tolist(), strict=True):
                 if factor != 1:
                     grad.mul_(factor)

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from uer.data.batch import Batch, Layout, Visibility
-from uer.kernels.dropout import dropout
-from uer.nn.basics import Layer, Linear, Norm, rounded_rows, with_rows
+from uer.kernels.shapes import with_few_shapes
+from uer.nn.basics import Dropout, Layer, Linear, build_norm
 from uer.nn.cache import Cache
 from uer.nn.encoder import Encoder, last
 from uer.nn.options import EncoderOptions
@@ -30,14 +30,12 @@ class GatedConvolution(Layer):
 
     def __init__(self, options: GatedCnnOptions) -> None:
         super().__init__()
-        self.kernel_size, self.rate = options.kernel_size, options.dropout
+        self.kernel_size, self.dropout = options.kernel_size, Dropout(options.dropout)
         self.filters = Linear(options.kernel_size * options.hidden_size, 2 * options.hidden_size)
         nn.init.kaiming_normal_(self.filters.weight)
 
-    def forward(
-        self, x: Tensor, positions: Tensor, layout: Layout, cache: Cache | None, name: str
-    ) -> Tensor:
-        lags = range(self.kernel_size - 1, 0, -1)
+    def forward(self, x: Tensor, layout: Layout, cache: Cache | None, name: str) -> Tensor:
+        positions, lags = layout.positions, range(self.kernel_size - 1, 0, -1)
         if cache is None:
             earlier = [x.roll(lag, 0) for lag in lags]
         else:
@@ -48,7 +46,7 @@ class GatedConvolution(Layer):
             e * (positions >= lag).to(x.dtype)[:, None]
             for e, lag in zip(earlier, lags, strict=True)
         ]
-        return dropout(F.glu(self.filters(torch.cat([*taps, x], 1))), self.rate, self.training)
+        return self.dropout(F.glu(self.filters(torch.cat([*taps, x], 1))))
 
 
 @register_encoder("gatedcnn")
@@ -59,23 +57,24 @@ class GatedCnnEncoder(Encoder):
         super().__init__(options, vocab_size)
         self.layers = nn.ModuleList(GatedConvolution(options) for _ in range(options.layers_num))
         blocks = range(0, options.layers_num, options.block_size)
-        self.norms = nn.ModuleList(Norm(options.hidden_size, self.style) for _ in blocks)
+        self.norms = nn.ModuleList(build_norm(options.hidden_size, self.style) for _ in blocks)
 
     @classmethod
     def visibility_of(cls, options: GatedCnnOptions) -> Visibility:
         return "causal"
 
-    def layer_states(self, batch: Batch, cache: Cache | None = None) -> Iterator[Tensor]:
-        count = len(batch.tokens)
-        rows = rounded_rows(count, batch.tokens.device) if cache is None else count
-        x = residual = with_rows(self.embedding(batch), rows)
-        positions = with_rows(batch.layout.positions, rows)
+    def layer_states(self, batch: Batch) -> Iterator[Tensor]:
+        return self._run_layers(self.embedding(batch), batch, cache=None)
+
+    def extend(self, batch: Batch, cache: Cache) -> Tensor:
+        return last(self._run_layers(self.embedding(batch), batch, cache=cache))
+
+    @with_few_shapes
+    def _run_layers(self, x: Tensor, batch: Batch, *, cache: Cache | None) -> Iterator[Tensor]:
+        residual = x
         for index, layer in enumerate(self.layers):
-            x = layer(x, positions, batch.layout, cache, f"input.{index}")
+            x = layer(x, batch.layout, cache, f"input.{index}")
             block, place = divmod(index, self.options.block_size)
             if place == self.options.block_size - 1 or index == len(self.layers) - 1:
                 x = residual = self.norms[block](x + residual)
-            yield x[:count]
-
-    def extend(self, batch: Batch, cache: Cache) -> Tensor:
-        return last(self.layer_states(batch, cache))
+            yield x

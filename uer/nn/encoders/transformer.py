@@ -42,7 +42,7 @@ class TransformerEncoder(Encoder):
         return self.stack(self.embedding(batch), batch)
 
     def selected_states(self, batch: Batch, only: Selection) -> Tensor:
-        return last(self.stack(self.embedding(batch), batch, only))
+        return last(self.stack(self.embedding(batch), batch, only=only))
 
     def extend(self, batch: Batch, cache: Cache) -> Tensor:
         return last(self.stack(self.embedding(batch), batch, cache=cache))

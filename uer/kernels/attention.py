@@ -1,0 +1,250 @@
+"""Attention over flat tokens. A kernel is set up once for a batch, and shared by its layers.
+
+It is called with query, key and value of shape [tokens, heads, head size], the dropout rate, and
+the table of relative positions if there is one.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from uer.data.batch import Layout
+from uer.kernels.dropout import attention_dropout
+from uer.kernels.folding import folded
+from uer.kernels.shapes import pad_rows
+from uer.kernels.switches import FAST
+
+AttentionKernel = Callable[[Tensor, Tensor, Tensor, float, Tensor | None], Tensor]
+# Up to this length, plain matrix products on a CPU beat torch's fused kernel, and fit in memory.
+LONGEST_UNFUSED = 1024
+
+
+@dataclass(frozen=True)
+class AttentionSpec:
+    """What to compute. A query sees only keys of its own sequence, and these may narrow that."""
+
+    heads: int
+    head_size: int
+    causal: bool = False
+    window: int | None = None
+    """A query sees this many positions to each side."""
+    prefix_segments: Tensor | None = None
+    """Each key's segment. If given, those in segment 0 are visible even under `causal`."""
+    relative_distance: int | None = None
+    """Where relative positions are clipped, if they are used."""
+
+
+def choose_attention(
+    queries: Layout, keys: Layout, spec: AttentionSpec, like: Tensor
+) -> AttentionKernel:
+    """The fastest kernel for the device and precision of `like`."""
+    if FlashAttention.suits(spec, like):
+        return FlashAttention(queries, keys, spec)
+    return PaddedAttention(queries, keys, spec, like.dtype)
+
+
+class PaddedAttention:
+    """The portable kernel: sequences are padded to a grid, for the attention product alone."""
+
+    def __init__(
+        self, queries: Layout, keys: Layout, spec: AttentionSpec, dtype: torch.dtype
+    ) -> None:
+        shared_rows = folded(queries, keys)
+        queries, keys = shared_rows or (queries, keys)
+        self.query_grid = _Grid(queries, spec.heads, dtype)
+        self.key_grid = self.query_grid if keys is queries else _Grid(keys, spec.heads, dtype)
+        visible = keys.filled[:, None, :]
+        if shared_rows:
+            query_sequences, key_sequences = queries.rows[queries.sources], keys.rows[keys.sources]
+            visible = visible & (query_sequences[:, :, None] == key_sequences[:, None, :])
+        key_positions = keys.positions[keys.sources][:, None, :]
+        self.mask = _attention_mask(spec, queries, keys, key_positions, visible, dtype)
+        self.distances = _distances(spec, queries, key_positions)
+
+    def __call__(
+        self, query: Tensor, key: Tensor, value: Tensor, rate: float, relative: Tensor | None
+    ) -> Tensor:
+        query = self.query_grid.pad(query)
+        key, value = self.key_grid.pad(key), self.key_grid.pad(value)
+        output = _attend(query, key, value, self.mask, rate, relative, self.distances)
+        return self.query_grid.unpad(output)
+
+
+class CachedAttention:
+    """For generation. Key and value come from the cache: [sequences, heads, positions, head size].
+
+    `filled` tells which of the cache's positions hold a token, those of `new_keys` included.
+    """
+
+    def __init__(
+        self,
+        queries: Layout,
+        new_keys: Layout | None,
+        filled: Tensor,
+        spec: AttentionSpec,
+        dtype: torch.dtype,
+    ) -> None:
+        self.grid = _Grid(queries, spec.heads, dtype)
+        key_positions = torch.arange(filled.shape[1], device=filled.device)
+        self.mask = _attention_mask(spec, queries, new_keys, key_positions, filled[:, None], dtype)
+        self.distances = _distances(spec, queries, key_positions)
+
+    def __call__(
+        self, query: Tensor, key: Tensor, value: Tensor, rate: float, relative: Tensor | None
+    ) -> Tensor:
+        output = _attend(self.grid.pad(query), key, value, self.mask, 0, relative, self.distances)
+        return self.grid.unpad(output)
+
+
+class FlashAttention:
+    """For CUDA in half precision: flash attention on the flat tokens themselves."""
+
+    def __init__(self, queries: Layout, keys: Layout, spec: AttentionSpec) -> None:
+        self.queries, self.keys, self.spec = queries, keys, spec
+        # The operator infers a query's position from its order. So if positions matter and only
+        # some tokens are queries, they go back to their places among the others.
+        self.places = None
+        if queries is not keys and (spec.causal or spec.window):
+            self.queries, self.places = keys, keys.offsets[queries.rows] + queries.positions
+
+    @staticmethod
+    def suits(spec: AttentionSpec, like: Tensor) -> bool:
+        return (
+            like.is_cuda
+            and like.dtype in (torch.bfloat16, torch.float16)
+            and torch.cuda.get_device_capability(like.device) >= (8, 0)
+            and spec.head_size % 8 == 0
+            and spec.head_size <= 128
+            and spec.prefix_segments is None
+            and spec.relative_distance is None
+        )
+
+    def __call__(
+        self, query: Tensor, key: Tensor, value: Tensor, rate: float, relative: Tensor | None
+    ) -> Tensor:
+        causal, window = self.spec.causal, self.spec.window
+        if self.places is not None:
+            query = query.new_zeros(len(key), *query.shape[1:]).index_copy(0, self.places, query)
+        # The public wrapper of this operator has no dropout.
+        output = torch.ops.aten._flash_attention_forward(
+            query, key, value, self.queries.offsets, self.keys.offsets,
+            self.queries.sources.shape[1], self.keys.sources.shape[1],
+            rate, causal, False,
+            window_size_left=window,
+            window_size_right=0 if causal and window else window,
+        )[0]  # fmt: skip
+        return output if self.places is None else output.index_select(0, self.places)
+
+
+def _attention_mask(
+    spec: AttentionSpec,
+    queries: Layout,
+    keys: Layout | None,
+    key_positions: Tensor,
+    visible: Tensor,
+    dtype: torch.dtype,
+) -> Tensor:
+    """Narrows `visible` by the spec, as a mask to add: [grid rows, 1, queries or 1, keys]."""
+    positions = queries.positions[queries.sources][:, :, None]
+    if spec.causal:
+        allowed = key_positions <= positions
+        if spec.prefix_segments is not None and keys:
+            allowed = allowed | (spec.prefix_segments[keys.sources] == 0)[:, None, :]
+        visible = visible & allowed
+    if spec.window and spec.window < visible.shape[2]:
+        visible = visible & (key_positions >= positions - spec.window)
+        visible = visible & (key_positions <= positions + spec.window)
+    # Finite, so that a padding query that sees nothing gives no NaN.
+    return (~visible).to(dtype).mul_(torch.finfo(dtype).min / 2)[:, None]
+
+
+def _distances(spec: AttentionSpec, queries: Layout, key_positions: Tensor) -> Tensor | None:
+    """Each pair's index into the table of relative positions: [grid rows, 1, queries, keys]."""
+    if (limit := spec.relative_distance) is None:
+        return None
+    distances = key_positions - queries.positions[queries.sources][:, :, None]
+    return distances.clamp(-limit, limit)[:, None] + limit
+
+
+def _attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor,
+    rate: float,
+    relative: Tensor | None,
+    distances: Tensor | None,
+) -> Tensor:
+    """Attention on a grid, [grid rows, heads, width, head size]."""
+    unfused = query.is_cpu and FAST.unfused_attention
+    if relative is None and not (unfused and (rate or query.shape[2] <= LONGEST_UNFUSED)):
+        return F.scaled_dot_product_attention(query, key, value, mask, rate)
+    scale, shape = query.shape[-1] ** -0.5, (*query.shape[:3], key.shape[2])
+    if relative is not None and distances is not None:
+        # Multiplying by the table's few rows avoids a vector for every pair of positions.
+        distances = distances.expand(shape)
+        mask = torch.add(mask, (query @ relative.T).gather(-1, distances), alpha=scale)
+    mask = mask.expand(*shape[:2], -1, -1).flatten(0, 1)
+    scores = torch.baddbmm(mask, query.flatten(0, 1), key.flatten(0, 1).mT, alpha=scale)
+    weights, factor = attention_dropout(_softmax(scores).view(shape), rate)
+    output = weights @ value
+    if relative is not None and distances is not None:
+        totals = weights.new_zeros(*shape[:-1], len(relative)).scatter_add(-1, distances, weights)
+        output = output + totals @ relative
+    return output if factor == 1 else output.mul_(factor)
+
+
+def _softmax(scores: Tensor) -> Tensor:
+    # The CPU's bf16 kernel vectorises only whole runs of 32, so short rows are faster in fp32.
+    is_short = scores.is_cpu and not torch.compiler.is_compiling() and scores.shape[-1] < 64
+    if is_short and FAST.short_softmax:
+        return scores.softmax(-1, torch.promote_types(scores.dtype, torch.float32)).to(scores.dtype)
+    return scores.softmax(-1)
+
+
+class _Grid:
+    """Pads and transposes in one step: [tokens, heads, size] to [grid rows, heads, width, size]."""
+
+    def __init__(self, layout: Layout, heads: int, dtype: torch.dtype) -> None:
+        width, rows = layout.sources.shape[1], len(layout.rows)
+        head = torch.arange(heads, device=layout.slots.device)
+        self.to_grid = layout.sources[:, None, :] * heads + head[:, None]
+        first_head = layout.slots + layout.slots // width * (heads - 1) * width
+        self.to_flat = pad_rows(first_head[:, None] + head * width, rows)
+        self.grid_is_real = layout.filled[:, None, :].expand(-1, heads, -1).reshape(-1, 1).to(dtype)
+        is_real = self.grid_is_real.new_ones(layout.token_count * heads, 1)
+        self.flat_is_real = pad_rows(is_real, rows * heads)
+
+    def pad(self, x: Tensor) -> Tensor:
+        indices = self.to_grid.flatten(), self.to_flat.flatten()
+        grid = _gather(x.flatten(0, 1), *indices, self.flat_is_real)
+        return grid.unflatten(0, self.to_grid.shape)
+
+    def unpad(self, x: Tensor) -> Tensor:
+        indices = self.to_flat.flatten(), self.to_grid.flatten()
+        flat = _gather(x.flatten(0, 2), *indices, self.grid_is_real)
+        return flat.unflatten(0, self.to_flat.shape)
+
+
+def _gather(x: Tensor, index: Tensor, inverse: Tensor, is_real: Tensor) -> Tensor:
+    if FAST.gather_backward:
+        return _Gather.apply(x, index, inverse, is_real)
+    return x.index_select(0, index)
+
+
+class _Gather(torch.autograd.Function):
+    """`index_select` whose backward pass selects too, where torch's would add rows up."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, index: Tensor, inverse: Tensor, is_real: Tensor) -> Tensor:
+        ctx.save_for_backward(inverse, is_real)
+        return x.index_select(0, index)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
+        inverse, is_real = ctx.saved_tensors
+        return grad.contiguous().index_select(0, inverse).mul_(is_real), None, None, None
