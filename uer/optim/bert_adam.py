@@ -11,16 +11,16 @@ from torch import Tensor
 
 from uer.optim.moments import advance_moments, grads_and_moments
 
-# At such a step, Adam's bias corrections are exactly 1.
-ENDLESS_STEP = 1e30
+# At so late a step, Adam's bias corrections are exactly 1.
+LATE_STEP = 1e30
 
 
 class BertAdam(torch.optim.Optimizer):
-    """Multi-tensor. With `fused`, one pass over memory does the whole update."""
+    """With `fused`, one pass over memory does the whole update."""
 
     _step_supports_amp_scaling = True
     found_inf: Tensor | None = None
-    """If set and non-zero, the step is skipped, and the host does not wait to learn which."""
+    """If non-zero, the step is skipped. The fused update decides that on the device."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class BertAdam(torch.optim.Optimizer):
 
     def _update_fused(self, params: list[Tensor], group: dict[str, Any]) -> None:
         """Without its bias corrections, torch's AdamW kernel computes exactly `_update`."""
-        steps = [params[0].new_full((), ENDLESS_STEP, dtype=torch.float32)] * len(params)
+        steps = [params[0].new_full((), LATE_STEP, dtype=torch.float32)] * len(params)
         torch._fused_adamw_(
             params, *grads_and_moments(self, params), [], steps,
             lr=group["lr"], beta1=group["betas"][0], beta2=group["betas"][1],

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from uer.optim.moments import advance_moments
 
-MOST_TRUST = 10.0
+MAX_TRUST_RATIO = 10.0
 
 
 class Lamb(torch.optim.Optimizer):
@@ -28,23 +29,27 @@ class Lamb(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            params = [param for param in group["params"] if param.grad is not None]
-            if not params:
-                continue
-            m, v = advance_moments(self, params, group["betas"])
-            for param in params:
-                self.state[param]["updates"] = self.state[param].get("updates", 0) + 1
-            first, second = (
-                [1 - beta ** self.state[param]["updates"] for param in params]
-                for beta in group["betas"]
-            )
-            roots = torch._foreach_sqrt(torch._foreach_div(v, second))
-            torch._foreach_add_(roots, group["eps"])
-            updates = torch._foreach_div(torch._foreach_div(m, first), roots)
-            torch._foreach_add_(updates, params, alpha=group["weight_decay"])
-            sizes, lengths = (torch.stack(torch._foreach_norm(each)) for each in (params, updates))
-            trust = torch.where((sizes > 0) & (lengths > 0), sizes / lengths, 1).clamp(
-                max=MOST_TRUST
-            )
-            torch._foreach_mul_(updates, trust.unbind())
-            torch._foreach_add_(params, updates, alpha=-group["lr"])
+            if params := [param for param in group["params"] if param.grad is not None]:
+                updates = self._adam_updates(params, group)
+                torch._foreach_mul_(updates, _trust_ratios(params, updates).unbind())
+                torch._foreach_add_(params, updates, alpha=-group["lr"])
+
+    def _adam_updates(self, params: list[Tensor], group: dict[str, Any]) -> tuple[Tensor, ...]:
+        m, v = advance_moments(self, params, group["betas"])
+        for param in params:
+            self.state[param]["updates"] = self.state[param].get("updates", 0) + 1
+        steps = [self.state[param]["updates"] for param in params]
+        beta1, beta2 = group["betas"]
+        denominators = torch._foreach_sqrt(torch._foreach_div(v, [1 - beta2**n for n in steps]))
+        torch._foreach_add_(denominators, group["eps"])
+        updates = torch._foreach_div(m, [1 - beta1**n for n in steps])
+        torch._foreach_div_(updates, denominators)
+        torch._foreach_add_(updates, params, alpha=group["weight_decay"])
+        return updates
+
+
+def _trust_ratios(params: list[Tensor], updates: tuple[Tensor, ...]) -> Tensor:
+    param_norms = torch.stack(torch._foreach_norm(params))
+    update_norms = torch.stack(torch._foreach_norm(updates))
+    ratios = torch.where((param_norms > 0) & (update_norms > 0), param_norms / update_norms, 1)
+    return ratios.clamp(max=MAX_TRUST_RATIO)

@@ -1,4 +1,4 @@
-"""The running means of gradients and of their squares, which Adam and its kin share."""
+"""The running means of gradients and of their squares, for BertAdam and LAMB."""
 
 import torch
 from torch import Tensor
