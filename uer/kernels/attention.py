@@ -6,20 +6,19 @@ the table of relative positions if there is one.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from uer.data.batch import Layout
-from uer.kernels.dropout import attention_dropout
+from uer.kernels.dropout import dropout, dropout_product
 from uer.kernels.folding import folded
 from uer.kernels.shapes import pad_rows
 from uer.kernels.switches import FAST
 
 AttentionKernel = Callable[[Tensor, Tensor, Tensor, float, Tensor | None], Tensor]
-# Up to this length, plain matrix products on a CPU beat torch's fused kernel, and fit in memory.
+# On a CPU, torch's fused kernel has no dropout. Without dropout, it takes over above this length.
 LONGEST_UNFUSED = 1024
 
 
@@ -55,8 +54,8 @@ class PaddedAttention:
     ) -> None:
         shared_rows = folded(queries, keys)
         queries, keys = shared_rows or (queries, keys)
-        self.query_grid = _Grid(queries, spec.heads, dtype)
-        self.key_grid = self.query_grid if keys is queries else _Grid(keys, spec.heads, dtype)
+        self.query_grid = _Grid(queries, spec.heads)
+        self.key_grid = self.query_grid if keys is queries else _Grid(keys, spec.heads)
         visible = keys.filled[:, None, :]
         if shared_rows:
             query_sequences, key_sequences = queries.rows[queries.sources], keys.rows[keys.sources]
@@ -88,7 +87,7 @@ class CachedAttention:
         spec: AttentionSpec,
         dtype: torch.dtype,
     ) -> None:
-        self.grid = _Grid(queries, spec.heads, dtype)
+        self.grid = _Grid(queries, spec.heads)
         key_positions = torch.arange(filled.shape[1], device=filled.device)
         self.mask = _attention_mask(spec, queries, new_keys, key_positions, filled[:, None], dtype)
         self.distances = _distances(spec, queries, key_positions)
@@ -190,12 +189,12 @@ def _attend(
         mask = torch.add(mask, (query @ relative.T).gather(-1, distances), alpha=scale)
     mask = mask.expand(*shape[:2], -1, -1).flatten(0, 1)
     scores = torch.baddbmm(mask, query.flatten(0, 1), key.flatten(0, 1).mT, alpha=scale)
-    weights, factor = attention_dropout(_softmax(scores).view(shape), rate)
-    output = weights @ value
-    if relative is not None and distances is not None:
-        totals = weights.new_zeros(*shape[:-1], len(relative)).scatter_add(-1, distances, weights)
-        output = output + totals @ relative
-    return output if factor == 1 else output.mul_(factor)
+    weights = _softmax(scores).view(shape)
+    if relative is None or distances is None:
+        return dropout_product(weights, value, rate)
+    weights = dropout(weights, rate, training=True)
+    by_distance = weights.new_zeros(*shape[:-1], len(relative)).scatter_add(-1, distances, weights)
+    return weights @ value + by_distance @ relative
 
 
 def _softmax(scores: Tensor) -> Tensor:
@@ -207,44 +206,22 @@ def _softmax(scores: Tensor) -> Tensor:
 
 
 class _Grid:
-    """Pads and transposes in one step: [tokens, heads, size] to [grid rows, heads, width, size]."""
+    """Pads and transposes in one step: [tokens, heads, size] to [grid rows, heads, width, size].
 
-    def __init__(self, layout: Layout, heads: int, dtype: torch.dtype) -> None:
-        width, rows = layout.sources.shape[1], len(layout.rows)
+    Padding and filler hold copies of the first token. Nothing reads them, so they get no gradient.
+    """
+
+    def __init__(self, layout: Layout, heads: int) -> None:
+        width = layout.sources.shape[1]
         head = torch.arange(heads, device=layout.slots.device)
         self.to_grid = layout.sources[:, None, :] * heads + head[:, None]
         first_head = layout.slots + layout.slots // width * (heads - 1) * width
-        self.to_flat = pad_rows(first_head[:, None] + head * width, rows)
-        self.grid_is_real = layout.filled[:, None, :].expand(-1, heads, -1).reshape(-1, 1).to(dtype)
-        is_real = self.grid_is_real.new_ones(layout.token_count * heads, 1)
-        self.flat_is_real = pad_rows(is_real, rows * heads)
+        self.to_flat = pad_rows(first_head[:, None] + head * width, len(layout.rows))
 
     def pad(self, x: Tensor) -> Tensor:
-        indices = self.to_grid.flatten(), self.to_flat.flatten()
-        grid = _gather(x.flatten(0, 1), *indices, self.flat_is_real)
+        grid = x.flatten(0, 1).index_select(0, self.to_grid.flatten())
         return grid.unflatten(0, self.to_grid.shape)
 
     def unpad(self, x: Tensor) -> Tensor:
-        indices = self.to_flat.flatten(), self.to_grid.flatten()
-        flat = _gather(x.flatten(0, 2), *indices, self.grid_is_real)
+        flat = x.flatten(0, 2).index_select(0, self.to_flat.flatten())
         return flat.unflatten(0, self.to_flat.shape)
-
-
-def _gather(x: Tensor, index: Tensor, inverse: Tensor, is_real: Tensor) -> Tensor:
-    if FAST.gather_backward:
-        return _Gather.apply(x, index, inverse, is_real)
-    return x.index_select(0, index)
-
-
-class _Gather(torch.autograd.Function):
-    """`index_select` whose backward pass selects too, where torch's would add rows up."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, index: Tensor, inverse: Tensor, is_real: Tensor) -> Tensor:
-        ctx.save_for_backward(inverse, is_real)
-        return x.index_select(0, index)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
-        inverse, is_real = ctx.saved_tensors
-        return grad.contiguous().index_select(0, inverse).mul_(is_real), None, None, None

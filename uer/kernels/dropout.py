@@ -21,14 +21,19 @@ def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
     return _zero_some(x, rate).mul_(1 / (1 - rate))
 
 
-def attention_dropout(weights: Tensor, rate: float) -> tuple[Tensor, float]:
+def dropout_product(weights: Tensor, value: Tensor, rate: float) -> Tensor:
+    """`dropout(weights) @ value`, for attention weights straight from a softmax."""
     if not rate or not (weights.is_cpu and FAST.hashed_dropout):
-        return dropout(weights, rate, True), 1.0
-    forgets = FAST.no_stored_noise and not torch.compiler.is_compiling()
-    return (_ZeroPositive.apply if forgets else _zero_some)(weights, rate), 1 / (1 - rate)
+        return dropout(weights, rate, training=True) @ value
+    # Compiled by torch 2.11, _ZeroSomePositive would give a gradient of zero.
+    discards_noise = FAST.no_stored_noise and not torch.compiler.is_compiling()
+    kept = (_ZeroSomePositive.apply if discards_noise else _zero_some)(weights, rate)
+    return (kept @ value).mul_(1 / (1 - rate))  # The product is smaller than the weights.
 
 
-class _ZeroPositive(torch.autograd.Function):
+class _ZeroSomePositive(torch.autograd.Function):
+    """For positive inputs the result shows what was dropped, so the noise need not be stored."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, rate: float) -> Tensor:
         ctx.save_for_backward(result := _zero_some(x, rate))

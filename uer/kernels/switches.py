@@ -18,9 +18,7 @@ HAS_BFLOAT16_KERNELS = (
 class FastPaths:
     hashed_dropout: bool = True
     no_stored_noise: bool = True
-    gather_backward: bool = True
     index_select_embedding: bool = True
-    clipping_shortcut: bool = True
     folding: bool = True
     unfused_attention: bool = True
     vocabulary_blocks: bool = True

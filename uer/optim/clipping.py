@@ -6,7 +6,6 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from uer.kernels.switches import FAST
 from uer.settings import option
 
 
@@ -20,15 +19,10 @@ class Clipping:
     max_grad_norm: float = option(1.0, "the limit", minimum=1e-12)
 
     def apply(self, grads: list[Tensor], scale: Tensor | float = 1.0) -> Tensor:
-        """Divides the gradients by a loss `scale` and clips them. Returns their norm before."""
+        """Divides the gradients by `scale` and clips them. Returns the unclipped norm."""
         norms = torch.stack(torch._foreach_norm(grads)) / scale
         total = norms.norm()
         measured = {"tensor": norms, "global": total.expand_as(norms), "none": norms * 0}
         factors = (self.max_grad_norm / (measured[self.clipping] + 1e-6)).clamp(max=1) / scale
-        if total.is_cpu and FAST.clipping_shortcut:  # Reading costs nothing here, and most gradients need no change.
-            for grad, factor in zip(grads, factors.tolist(), strict=True):
-                if factor != 1:
-                    grad.mul_(factor)
-        else:
-            torch._foreach_mul_(grads, list(factors.unbind()))
+        torch._foreach_mul_(grads, list(factors.unbind()))
         return total
