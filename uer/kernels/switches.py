@@ -21,8 +21,6 @@ class FastPaths:
     index_select_embedding: bool = True
     folding: bool = True
     unfused_attention: bool = True
-    vocabulary_blocks: bool = True
-    unshifted_exponentials: bool = True
     keeping_freed_memory: bool = True
     inference_token_cap: bool = True
     # The rest are there for bf16.
