@@ -1,6 +1,7 @@
 """Keeps matrix shapes few, by adding filler rows of zeros and removing them from the result.
 
 On a CPU, oneDNN builds and keeps a kernel for each new shape, and every batch has a new length.
+With few shapes, training also peaks at far less memory.
 """
 
 import dataclasses

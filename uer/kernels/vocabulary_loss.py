@@ -18,7 +18,7 @@ from uer.kernels.shapes import pad_rows, with_filler
 
 # Logits held at once: enough rows for the products to run at full speed.
 CPU_CHUNK, GPU_CHUNK = 2**26, 2**28
-# In half precision, products are fastest when the vocabulary is padded to a multiple of this.
+# The vocabulary is padded to a multiple of this, since products with aligned rows are faster.
 ALIGNMENT = 64
 
 
@@ -55,7 +55,8 @@ class _FusedLoss(torch.autograd.Function):
                 # Scaling the small factor of each product saves a pass over the logits.
                 x_grads.append(project_back(logits, cast_weight)[: len(scales)] * scales[:, None])
                 scales = pad_rows(scales, len(rows)).to(x.dtype)
-                part = (logits.T @ (rows * scales[:, None]))[:size]
+                # Detached, or autograd would not add a tied weight's other gradient in place.
+                part = (logits.T @ (rows * scales[:, None]))[:size].detach()
                 weight_grad = part.to(weight) if weight_grad is None else weight_grad.add_(part)
                 if bias_grad is not None:
                     bias_grad += (scales[None] @ logits)[0, :size]
@@ -84,7 +85,7 @@ def _cast_and_padded(
     weight: Tensor, bias: Tensor | None, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
     size = len(weight)
-    padded_size = size + -size % ALIGNMENT if dtype.itemsize == 2 else size
+    padded_size = size + -size % ALIGNMENT
     biases = weight.new_full((padded_size,), _masked(dtype), dtype=dtype)
     biases[:size] = 0 if bias is None else bias.to(dtype).clamp(min=_masked(dtype))
     return pad_rows(weight.to(dtype), padded_size), biases
