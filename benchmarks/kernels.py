@@ -24,12 +24,15 @@ PATHS_OF_ROW = {
     "finetune-sst2": ["index_select_embedding"],
     "cls": ["folding", "filler_rows"],
     "bert-512": ["hashed_dropout", "no_stored_noise", "unfused_attention", "keeping_freed_memory"],
-    "lm": ["convolutions", "integer_maxima"],
+    "lm": ["vocabulary_blocks", "unshifted_exponentials", "convolutions", "integer_maxima"],
     "embed": ["unfused_attention", "short_softmax"],
     "embed-long": ["inference_token_cap", "unfused_attention"],
     "generate": ["packed_weights", "integer_maxima"],
 }
-NEED_BFLOAT16 = {"filler_rows", "convolutions", "packed_weights", "integer_maxima", "short_softmax"}
+NEED_BFLOAT16 = {
+    *("filler_rows", "convolutions", "packed_weights", "integer_maxima", "short_softmax"),
+    *("vocabulary_blocks", "unshifted_exponentials"),
+}
 QUIET = {"valid_fraction": 0, "quiet": True}
 
 

@@ -20,8 +20,8 @@ def fused(x, weight, bias, labels):
     return uer.Term(*vocabulary_loss.vocabulary_cross_entropy(x, weight, bias, labels))
 
 
-@given(st.integers(0, 300), st.booleans(), st.sampled_from([1.0, 300.0]))
-def test_the_fused_vocabulary_loss(rows, has_bias, scale):
+@given(st.integers(0, 300), st.booleans(), st.sampled_from([1.0, 300.0]), st.booleans())
+def test_the_fused_vocabulary_loss(rows, has_bias, scale, in_blocks):
     torch.manual_seed(0)
     x, weight, bias = (
         torch.randn(shape, requires_grad=True) for shape in ((rows, 8), (70, 8), (70,))
@@ -31,8 +31,10 @@ def test_the_fused_vocabulary_loss(rows, has_bias, scale):
         bias if has_bias else None,
         torch.randint(70, (rows,)),
     )
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, switched(vocabulary_blocks=in_blocks):
         patch.setattr(vocabulary_loss, "CPU_CHUNK", 7000)
+        patch.setattr(vocabulary_loss, "BLOCK_STEP", 64)
+        patch.setattr(vocabulary_loss, "BLOCK_LOGITS", 1000)
         fast = fused(x * scale, weight, bias, labels)
     plain = uer.cross_entropy(F.linear(x * scale, weight, bias), labels)
     torch.testing.assert_close(fast[:2], plain[:2])

@@ -24,6 +24,8 @@ class FastPaths:
     keeping_freed_memory: bool = True
     inference_token_cap: bool = True
     # The rest are there for bf16.
+    vocabulary_blocks: bool = True
+    unshifted_exponentials: bool = True
     filler_rows: bool = True
     convolutions: bool = HAS_BFLOAT16_KERNELS
     packed_weights: bool = HAS_BFLOAT16_KERNELS

@@ -1,6 +1,7 @@
 """The vocabulary projection fused with its cross-entropy, which is most of a small model's work.
 
-Rows go in chunks, to bound memory, and each chunk's gradients are computed with its loss.
+Rows go in chunks, to bound memory, and each chunk's gradients are computed with its loss. On a CPU
+the vocabulary goes in blocks too, so that a block's logits stay in the cache while they are needed.
 """
 
 import math
@@ -15,11 +16,16 @@ from uer.kernels.maxima import row_maxima
 from uer.kernels.precision import compute_dtype
 from uer.kernels.products import project, project_back
 from uer.kernels.shapes import pad_rows, with_filler
+from uer.kernels.switches import FAST
 
 # Logits held at once: enough rows for the products to run at full speed.
 CPU_CHUNK, GPU_CHUNK = 2**26, 2**28
-# The vocabulary is padded to a multiple of this, since products with aligned rows are faster.
+# A block has about BLOCK_LOGITS logits, and its width is a multiple of BLOCK_STEP.
+BLOCK_LOGITS, BLOCK_STEP = 2**22, 2048
+# The vocabulary is padded to a multiple of this.
 ALIGNMENT = 64
+# While each row's largest logit is within this of zero, exp neither overflows nor vanishes.
+LARGEST_UNSHIFTED = 40
 
 
 def vocabulary_cross_entropy(
@@ -40,27 +46,15 @@ class _FusedLoss(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, needs_grad: bool
     ) -> tuple[Tensor, Tensor]:
-        size = len(weight)
-        cast_weight, cast_bias = _cast_and_padded(weight, bias, x.dtype)
-        count = max(math.ceil(len(x) * size / (CPU_CHUNK if x.is_cpu else GPU_CHUNK)), 1)
+        count = max(math.ceil(len(x) * len(weight) / (CPU_CHUNK if x.is_cpu else GPU_CHUNK)), 1)
         loss, correct = weight.new_zeros(()), labels.new_zeros(())
-        x_grads, weight_grad = [], None
+        x_grads, weight_grad = list[Tensor](), torch.empty_like(weight)
         bias_grad = None if bias is None else torch.zeros_like(bias)
         for rows, row_labels in zip(x.tensor_split(count), labels.tensor_split(count), strict=True):
-            rows = with_filler(rows)
-            logits = project(rows, cast_weight, cast_bias)
-            losses, is_correct, scales = _cross_entropy_(logits, row_labels, weight.dtype)
-            loss, correct = loss + losses.sum(), correct + is_correct.sum()
+            chunk = _Chunk(rows, weight, bias, row_labels, needs_grad)
+            loss, correct = loss + chunk.losses.sum(), correct + chunk.is_correct.sum()
             if needs_grad:
-                # Scaling the small factor of each product saves a pass over the logits.
-                x_grads.append(project_back(logits, cast_weight)[: len(scales)] * scales[:, None])
-                scales = pad_rows(scales, len(rows)).to(x.dtype)
-                # Detached, or autograd would not add a tied weight's other gradient in place.
-                part = (logits.T @ (rows * scales[:, None]))[:size].detach()
-                weight_grad = part.to(weight) if weight_grad is None else weight_grad.add_(part)
-                if bias_grad is not None:
-                    bias_grad += (scales[None] @ logits)[0, :size]
-            del logits  # Or two chunks' logits would be held at once.
+                x_grads.append(chunk.backward(weight_grad, bias_grad, is_first=not x_grads))
         ctx.grads = (torch.cat(x_grads), weight_grad, bias_grad) if needs_grad else None
         ctx.mark_non_differentiable(correct)
         return loss, correct
@@ -76,36 +70,81 @@ class _FusedLoss(torch.autograd.Function):
         return *(grad if grad is None else grad.mul_(scale) for grad in grads), None, None
 
 
-def _masked(dtype: torch.dtype) -> float:
-    """A logit that has no probability. It is finite, so that a row of them gives no NaN."""
-    return torch.finfo(dtype).min / 2
+class _Chunk:
+    """The loss of some rows, as softplus(logsumexp(other logits) - the label's logit).
 
-
-def _cast_and_padded(
-    weight: Tensor, bias: Tensor | None, dtype: torch.dtype
-) -> tuple[Tensor, Tensor]:
-    size = len(weight)
-    padded_size = size + -size % ALIGNMENT
-    biases = weight.new_full((padded_size,), _masked(dtype), dtype=dtype)
-    biases[:size] = 0 if bias is None else bias.to(dtype).clamp(min=_masked(dtype))
-    return pad_rows(weight.to(dtype), padded_size), biases
-
-
-def _cross_entropy_(
-    logits: Tensor, labels: Tensor, dtype: torch.dtype
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Each row's loss, whether it is correct, and a scale. Row times scale is then its gradient.
-
-    The loss is softplus(logsumexp(the other logits) - the label's logit). Keeping the label apart
-    from the others preserves the precision of a small loss.
+    Keeping the label's logit apart from the others preserves the precision of a small loss.
     """
-    count = len(labels)
-    at_labels = torch.arange(count, device=labels.device), labels
-    label_logits = logits[at_labels].to(dtype)
-    logits[at_labels] = logits.new_full((), _masked(logits.dtype))
-    best_others = row_maxima(logits)[:count].to(dtype)
+
+    def __init__(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, needs_grad: bool
+    ) -> None:
+        count, size = len(x), len(weight) + -len(weight) % ALIGNMENT
+        self.x, self.weight, self.labels = with_filler(x), weight, labels
+        self.width = size
+        if x.is_cpu and FAST.vocabulary_blocks:
+            self.width = max(BLOCK_LOGITS // BLOCK_STEP // max(len(self.x), 1), 1) * BLOCK_STEP
+        # Finite, so that a block whose logits are all masked gives no NaN.
+        masked = torch.finfo(x.dtype).min / 2
+        biases = x.new_full((size,), masked)
+        biases[: len(weight)] = 0 if bias is None else bias.to(x.dtype).clamp(min=masked)
+        rows = torch.arange(count, device=x.device)
+        label_blocks, label_columns = labels // self.width, labels % self.width
+
+        self.blocks, candidates, statistics = [], [], list[Tensor]()
+        blocks = zip(weight.split(self.width), biases.split(self.width), strict=True)
+        for index, (block_weight, block_bias) in enumerate(blocks):
+            block_weight = pad_rows(block_weight.to(x.dtype), len(block_bias))
+            logits = project(self.x, block_weight, block_bias)
+            # Each row's column is read in every block, and counts in the block of its label.
+            at = rows, label_columns.clamp(max=len(block_weight) - 1)
+            candidates.append(logits[at])
+            logits[at] = candidates[-1].masked_fill(label_blocks == index, masked)
+            statistics += _exponentiate_(logits)
+            if needs_grad:
+                self.blocks.append((logits, project_back(logits, block_weight)))
+
+        by_block = torch.stack(statistics).to(weight.dtype).unflatten(0, (-1, 3))
+        maxima, self.shifts, sums = by_block[..., :count].unbind(1)
+        self.label_logit = torch.stack(candidates).gather(0, label_blocks[None])[0].to(weight.dtype)
+        self.others = (self.shifts + sums.log()).logsumexp(0)
+        self.losses = F.softplus(self.others - self.label_logit)
+        # A maximum is vectorised, and argmax is not.
+        self.is_correct = self.label_logit > maxima.amax(0)
+
+    def backward(self, weight_grad: Tensor, bias_grad: Tensor | None, is_first: bool) -> Tensor:
+        """Returns the gradient of `x`, and adds to the gradients of the weight and the bias.
+
+        The first chunk overwrites `weight_grad`, which saves zeroing it.
+        """
+        x, count = self.x, len(self.labels)
+        label_grad = -(self.others - self.label_logit).sigmoid()
+        x_grad = self.weight.index_select(0, self.labels) * label_grad[:, None]
+        # Another logit's gradient is its probability: its exponential, times a scale for its row
+        # and block. Scaling the other factor of each product saves a pass over the logits.
+        scales = (self.shifts - self.label_logit.logaddexp(self.others)).exp()
+        scales = F.pad(scales, (0, len(x) - count)).to(x.dtype)
+        while self.blocks:  # The last block is the likeliest to be in the CPU cache still.
+            exponentials, unscaled_x_grad = self.blocks.pop()
+            scale, first = scales[len(self.blocks)], len(self.blocks) * self.width
+            x_grad.addcmul_(unscaled_x_grad[:count], scale[:count, None])
+            into = weight_grad[first : first + self.width]
+            block_grad = (exponentials.T @ (x * scale[:, None]))[: len(into)]
+            (into.copy_ if is_first else into.add_)(block_grad)
+            if bias_grad is not None:
+                bias_grad[first : first + len(into)] += (scale[None] @ exponentials)[0, : len(into)]
+        weight_grad.index_add_(0, self.labels, x[:count] * label_grad[:, None])
+        if bias_grad is not None:
+            bias_grad.index_add_(0, self.labels, label_grad)
+        return x_grad
+
+
+def _exponentiate_(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Replaces logits by exp(logits - shift). Returns each row's maximum, shift and new sum."""
+    top = row_maxima(logits)
+    may_skip_shift = logits.is_cpu and logits.dtype != torch.float16 and FAST.unshifted_exponentials
+    if may_skip_shift and (top.abs() < LARGEST_UNSHIFTED).all():
+        return top, torch.zeros_like(top), logits.exp_().sum(1)
+    # Softmax shifts by the logsumexp, which the largest logit and its probability give back.
     torch.softmax(logits, 1, out=logits)
-    # Any logit, less the log of its probability, is the logsumexp.
-    margins = best_others - row_maxima(logits)[:count].to(dtype).log() - label_logits
-    logits[at_labels] = logits.new_full((), -1)
-    return F.softplus(margins), label_logits > best_others, margins.sigmoid()
+    return top, top - row_maxima(logits).float().log(), torch.ones_like(top)
