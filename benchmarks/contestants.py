@@ -12,10 +12,10 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import uer
 from uer.data.batch import Batch
+from uer.kernels.linear import project
 from uer.kernels.memory import keeping_freed_memory
-from uer.kernels.products import project
+from uer.kernels.precision import PrecisionOptions
 from uer.model.network import Network
-from uer.training.options import PrecisionOptions
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 DTYPE = torch.float32 if PrecisionOptions().resolve(DEVICE.type) == "fp32" else torch.bfloat16

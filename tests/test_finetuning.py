@@ -55,6 +55,28 @@ def test_entity_scores_equal_seqevals(sentences):
         )
 
 
+@given(st.lists(st.lists(st.tuples(TAGS, TAGS), min_size=1), min_size=1))
+def test_bilou_and_lower_case_tags_score_as_bioes_does(sentences):
+    def scored(spelling):
+        return scores.entity_scores(
+            tuple([spelling(pair[side]) for pair in each] for side in (0, 1)) for each in sentences
+        )
+
+    bilou = str.maketrans("ES", "LU")
+    assert scored(str) == scored(str.lower) == scored(lambda tag: tag.translate(bilou))
+
+
+@pytest.mark.parametrize("tags", [["1", "0", "5"], ["NOUN", "VERB", "X"], ["PER", "O", "LOC"]])
+def test_tags_outside_any_scheme_get_accuracy_and_no_entity_f1(tags, capsys):
+    row = json.dumps({"tokens": ["Bo", "left", "Oslo"], "ner_tags": tags})
+    path = write("tags.jsonl", f"{row}\n" * 8)
+    flags = {"config_path": "bert/tiny", "target": "ner", "total_steps": 2}
+    model = uer.finetune(train_path=path, dev_path=write("dev.jsonl", row), **flags)
+    assert "acc_ner" in model.metrics
+    assert not {"f1", "precision", "recall"} & model.metrics.keys()
+    assert "no entity F1" in capsys.readouterr().out
+
+
 @pytest.fixture
 def source():
     write("v.txt", "\n".join([*SPECIAL, *"abcdxy", "##z"]))

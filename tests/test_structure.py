@@ -9,7 +9,7 @@ import pytest
 import uer
 from tests.support import ROOT
 
-FOUNDATIONS = ["errors", "settings", "registry", "plugins", "resources", "storage"]
+FOUNDATIONS = ["errors", "settings", "registry", "plugins", "resources", "storage", "logs"]
 ORDER = [
     *FOUNDATIONS, "text", "data", "corpus", "kernels", "nn", "optim", "model", "targets",
     "distributed", "training", "interop", "inference", "commands", "cli", "__main__",

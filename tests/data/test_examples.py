@@ -10,6 +10,7 @@ import uer
 from tests.support import SPECIAL, epoch, numbered, source, unmasked, write
 from uer.data.example import fitted_lengths
 from uer.data.holdout import hold_out
+from uer.data.mixture import Mixture
 from uer.data.ranges import Ranges, permute
 from uer.data.stream import Stream
 
@@ -223,6 +224,24 @@ def test_a_mixture_follows_its_weights_and_repeats_nothing_early():
         rare = [example for example in drawn if len(example.tokens) == 6]
         assert len(set(first_tokens(rare))) == len(rare) == 30
         assert all(sum(len(e.tokens) == 6 for e in drawn[at : at + 8]) == 2 for at in range(112))
+
+
+@given(st.lists(st.integers(1, 400), min_size=1, max_size=5), st.integers(0, 10**5))
+def test_any_turn_of_a_mixture_is_that_of_the_whole_period_sorted(weights, position):
+    mixture = Mixture(weights)
+    times = np.concatenate([(np.arange(quota) + 0.5) / quota for quota in mixture.quotas])
+    order = np.arange(len(weights)).repeat(mixture.quotas)[times.argsort(kind="stable")]
+    turns = np.tile(order, position // len(order) + 2)
+    for at in (position, position + 1, position + 4095, position + 4096):
+        assert mixture.turn(at) == (turns[at], np.count_nonzero(turns[:at] == turns[at]))
+
+
+@pytest.mark.parametrize("weights", [[75_000_000, 297], [1, 1e-6], [1, 1e-9, 3]])
+def test_a_tiny_share_of_a_mixture_is_the_share_asked_for(weights):
+    mixture, far = Mixture(weights), 10**13 + 12345
+    source, drawn = mixture.turn(far)
+    assert drawn / far == pytest.approx(weights[source] / sum(weights), rel=1e-4)
+    assert mixture.shares == pytest.approx([w / sum(weights) for w in weights], rel=0.005, abs=0)
 
 
 def test_held_out_documents_never_reach_training():

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.kernels.support import encoder_and_batch
-from uer.kernels.packed_weights import LaidOut
+from uer.kernels.packed_weights import PackedWeights
 from uer.optim.bert_adam import BertAdam
 from uer.optim.lamb import Lamb
 
@@ -35,7 +35,7 @@ def pack(weight):
 @pytest.mark.parametrize("change", CHANGES)
 def test_two_caches_each_notice_every_change(change, mode):
     with mode():
-        weight, caches = new_weight(), [LaidOut(), LaidOut()]
+        weight, caches = new_weight(), [PackedWeights(), PackedWeights()]
         for _ in range(2):
             before = [cache.get(weight, pack) for cache in caches]
             weight.bfloat16(), weight.index_select(0, torch.arange(2))  # Reading changes nothing.
@@ -46,7 +46,7 @@ def test_two_caches_each_notice_every_change(change, mode):
 
 
 def test_a_write_through_an_older_view_is_noticed():
-    weight, cache = new_weight(), LaidOut()
+    weight, cache = new_weight(), PackedWeights()
     row = weight.data[3]
     with torch.inference_mode():
         cache.get(weight, pack)
@@ -57,7 +57,7 @@ def test_a_write_through_an_older_view_is_noticed():
 @pytest.mark.parametrize("was_packed", [False, True])
 @pytest.mark.parametrize("share", [lambda w: w.detach().numpy(), torch.Tensor.share_memory_])
 def test_memory_that_others_can_write_to_is_not_packed(share, was_packed):
-    weight, cache = new_weight(), LaidOut()
+    weight, cache = new_weight(), PackedWeights()
     if was_packed:
         assert cache.get(weight, pack) is not None
     share(weight)
@@ -65,7 +65,7 @@ def test_memory_that_others_can_write_to_is_not_packed(share, was_packed):
 
 
 def test_an_entry_dies_with_its_weight_and_is_not_copied():
-    weight, cache = new_weight(), LaidOut()
+    weight, cache = new_weight(), PackedWeights()
     packed = weakref.ref(cache.get(weight, pack))
     assert copy.deepcopy(cache).get(weight, pack) is not packed()
     assert packed() is not None
@@ -96,11 +96,13 @@ def test_watched_weights_train_as_others_do(two_threads, name, keeps_cache):
     results = []
     for watches in (False, True):
         torch.manual_seed(0)
-        (encoder, batch), cache = encoder_and_batch(hidden_size=256), LaidOut()
+        (encoder, batch), cache = encoder_and_batch(hidden_size=256), PackedWeights()
         optimizer = OPTIMIZERS[name](encoder.parameters())
         for _ in range(3):
             for weight in encoder.parameters() if watches else ():
-                assert torch.equal((cache if keeps_cache else LaidOut()).get(weight, pack), weight)
+                assert torch.equal(
+                    (cache if keeps_cache else PackedWeights()).get(weight, pack), weight
+                )
             encoder(batch).sin().mean().backward()
             optimizer.step()
         results.append(encoder.state_dict())

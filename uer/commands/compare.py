@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 from uer.commands.flags import Sections, headed
 from uer.errors import UerError, suggestion
+from uer.logs.metrics import MetricsLine, available_metric, read_metrics, scalars, signed_score
 from uer.settings import names_of, option, take_only
 from uer.storage import require_replaceable, writing_output
-from uer.storage.metrics import MetricsLine, available_metric, read_metrics, scalars, signed_score
 from uer.training.options import OutputOptions, ReportOptions
 
 POSITIONAL = "runs"

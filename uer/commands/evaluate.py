@@ -9,8 +9,8 @@ from uer.inference.options import (
     EvaluationOptions,
     LoadOptions,
 )
+from uer.logs.metrics import as_json
 from uer.settings import Settings, values_of
-from uer.storage.metrics import as_json
 
 evaluate = as_function(Model.evaluate)
 

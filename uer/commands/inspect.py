@@ -16,13 +16,13 @@ from uer.data.schema import Schema
 from uer.data.stream import Stream
 from uer.errors import UerError
 from uer.interop.loading import open_model
+from uer.logs.metrics import as_json
 from uer.model.model_file import ModelFile
 from uer.model.objective import Objective, TargetChoice
 from uer.model.target import built_in_targets
 from uer.plugins import PluginOptions
 from uer.registry import TARGETS
 from uer.settings import Origin, Settings, names_of, option
-from uer.storage.metrics import as_json
 from uer.text.base import SPECIAL_TOKENS, Tokenizer
 
 MOST_MEASURED, SAMPLED_FOR_LABELS = 1_000_000, 32

@@ -8,10 +8,10 @@ import numpy as np
 
 from uer.data.example import Example
 from uer.data.loader import DataLoader
+from uer.data.mixture import Mixture
 from uer.data.ranges import derive_seed, permute
 from uer.errors import UerError
 
-MIXTURE_PERIOD = 10_000
 SHUFFLE_BLOCK = 4096
 _thread = threading.local()
 
@@ -79,14 +79,7 @@ class Stream:
 
     def __init__(self, sources: Sequence[Examples], weights: Sequence[float], seed: int) -> None:
         self.sources, self.seed = sources, seed
-        shares = np.array(weights or [len(source) for source in sources], float)
-        shares = shares * MIXTURE_PERIOD / shares.sum()
-        self._quotas = shares.round().astype(int).clip(min=1)
-        # One period of turns, in which each source's are evenly spread.
-        times = np.concatenate([(np.arange(quota) + 0.5) / quota for quota in self._quotas])
-        order = times.argsort(kind="stable")
-        self._turns = np.arange(len(sources)).repeat(self._quotas)[order].tolist()
-        self._earlier = np.concatenate([np.arange(quota) for quota in self._quotas])[order].tolist()
+        self.mixture = Mixture(weights or [len(source) for source in sources])
         self._shuffled: dict[int, tuple[tuple[int, int], list[int], int]] = {}
 
     def __len__(self) -> int:
@@ -96,11 +89,8 @@ class Stream:
     def examples(self, positions: range, progress: float) -> list[Example]:
         built = []
         for position in positions:
-            period, turn = divmod(position, len(self._turns))
-            source = self._turns[turn]
-            index, key = self._locate(
-                source, period * self._quotas.item(source) + self._earlier[turn]
-            )
+            source, drawn = self.mixture.turn(position)
+            index, key = self._locate(source, drawn)
             built += build_examples(self.sources[source], (index,), key, progress)
         return built
 

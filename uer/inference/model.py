@@ -29,9 +29,10 @@ from uer.inference.options import (
 from uer.inference.texts import Candidate, embed, fill_masks, prompts
 from uer.interop.huggingface.folder import Exported, ExportOptions, write_folder
 from uer.interop.loading import open_model
+from uer.kernels.linear import PackedWeights, reusing_weights
 from uer.kernels.memory import keeping_freed_memory
-from uer.kernels.precision import autocast
-from uer.kernels.products import LaidOut, reusing_weights
+from uer.kernels.precision import PrecisionOptions, autocast
+from uer.logs.metrics import read_metrics
 from uer.model.architecture import Architecture, choose_encoder
 from uer.model.generation import GenerativeLoss
 from uer.model.model_file import ModelFile
@@ -43,9 +44,7 @@ from uer.nn.encoder import Encoder
 from uer.plugins import load_plugins
 from uer.registry import ENCODERS
 from uer.settings import Settings, take_only, values_of
-from uer.storage.metrics import read_metrics
 from uer.training.evaluation import evaluate
-from uer.training.options import PrecisionOptions
 
 T = TypeVar("T")
 LONGEST_BY_DEFAULT = 512
@@ -59,7 +58,7 @@ class Model:
         self.tokenizer = file.schema.tokenizer
         self.device = torch.device(device_type)
         self.precision = take_only(PrecisionOptions, {"precision": precision}).resolve(device_type)
-        self._packed_weights = LaidOut()
+        self._packed_weights = PackedWeights()
 
     def __repr__(self) -> str:
         return f"<uer.Model {self.file.name}: {self.target}, step {self.file.step}>"

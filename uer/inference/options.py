@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from uer.distributed.placement import DeviceOptions
+from uer.kernels.precision import PrecisionOptions
 from uer.plugins import PluginOptions
 from uer.settings import option
-from uer.training.options import PrecisionOptions
 
 
 @dataclass

@@ -16,14 +16,17 @@ from torch.utils.weak import WeakIdKeyDictionary
 _cloning = threading.Lock()
 
 
-class LaidOut:
+class PackedWeights:
     """The packed form of each weight, for as long as the weight lives."""
 
     def __init__(self) -> None:
         self._entries = WeakIdKeyDictionary()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return LaidOut, ()  # Packed tensors cannot be copied or pickled, so a copy starts empty.
+        return (
+            PackedWeights,
+            (),
+        )  # Packed tensors cannot be copied or pickled, so a copy starts empty.
 
     def get(self, weight: Tensor, pack: Callable[[Tensor], Tensor]) -> Tensor | None:
         """`pack(weight)`, computed again after any change. None if changes cannot be seen."""

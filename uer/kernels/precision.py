@@ -1,8 +1,25 @@
 """The precision of matrix products."""
 
+from dataclasses import dataclass
+from typing import Literal
+
 import torch
 
+from uer.settings import option
+
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass
+class PrecisionOptions:
+    """Precision"""
+
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = option(
+        "auto", "of matrix products; auto is bf16 where the hardware has it"
+    )
+
+    def resolve(self, device_type: str) -> str:
+        return fastest_precision(device_type) if self.precision == "auto" else self.precision
 
 
 def fastest_precision(device_type: str) -> str:

@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from uer.errors import UerError
+from uer.kernels.linear import project, project_back
 from uer.kernels.maxima import row_maxima
 from uer.kernels.precision import compute_dtype
-from uer.kernels.products import project, project_back
 from uer.kernels.shapes import pad_rows, with_filler
 from uer.kernels.switches import FAST
 

@@ -1,7 +1,10 @@
 """Which encoder and targets a run has, checked to suit each other."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from uer.data.dataset import Dataset
 from uer.data.loader import (
@@ -17,9 +20,11 @@ from uer.model.network import Network
 from uer.model.objective import Objective
 from uer.nn.encoder import Encoder
 from uer.nn.encoders.transformer import VISIBILITY_OF_MASK
+from uer.nn.initialisation import InitOptions, init_heads, init_layers
 from uer.registry import ENCODERS
 from uer.settings import Settings, option, values_of
 
+TOKENS_FOR_UNIGRAMS = 2**22
 ENCODERS_BY_VISIBILITY = {
     "full": "--encoder bert",
     "causal": "--encoder gpt, lstm, gru or gatedcnn",
@@ -102,3 +107,15 @@ class Architecture:
             for target, options in zip(self.objective.targets, self.objective.options, strict=True)
         }
         return Network(encoder, trainers, self.objective.weights)
+
+    def fresh_network(self, schema: Schema, init: InitOptions, data: Sequence[Dataset]) -> Network:
+        """A network to train from scratch on `data`."""
+        if init.init == "bert":
+            return self.network(schema)
+        # The encoder comes first, since a Loss may copy it.
+        encoder = self.new_encoder(schema)
+        init_layers(encoder)
+        network = self.network(schema, encoder)
+        samples = [each.sampled_tokens(TOKENS_FOR_UNIGRAMS // len(data)) for each in data]
+        init_heads(network.loss, np.concatenate(samples), len(schema.tokenizer))
+        return network

@@ -11,7 +11,7 @@ from uer.data.batch import Batch, Layout, collate
 from uer.data.example import Example
 from uer.data.ranges import derive_seed
 from uer.data.schema import Schema
-from uer.kernels.products import reusing_weights
+from uer.kernels.linear import reusing_weights
 from uer.model.predictor import Predictor
 from uer.model.search import Beam, GenerationOptions, next_tokens
 from uer.model.target import Loss, Terms

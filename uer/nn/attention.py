@@ -107,7 +107,7 @@ class Attention(nn.Module):
         self.query, self.key = Linear(width, width, bias), Linear(width, width, bias)
         self.value, self.output = Linear(width, width, bias), Linear(width, width, bias)
         shape = 2 * options.relative_distance + 1, self.head_size
-        if not (is_self_attention and options.reach):
+        if not (is_self_attention and options.relative_limit):
             self.relative = None
         elif options.position_embedding == "relative_learned":
             self.relative = nn.Parameter(torch.randn(shape) * INIT_STD)

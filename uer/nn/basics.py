@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from uer.kernels.dropout import dropout
-from uer.kernels.products import linear
+from uer.kernels.linear import linear
 from uer.nn.options import TransformerOptions
 
 INIT_STD = 0.02

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from uer.kernels.products import linear
+from uer.kernels.linear import linear
 from uer.kernels.shapes import map_rows
 from uer.kernels.vocabulary_loss import vocabulary_cross_entropy
 from uer.nn.basics import INIT_STD, Dropout, Linear, build_norm

@@ -32,36 +32,40 @@ class InitOptions:
 
 
 @torch.no_grad()
-def start_layers(network: nn.Module) -> None:
+def init_layers(network: nn.Module) -> None:
     for part in network.modules():
-        if isinstance(part, TransformerStack) and all(p.requires_grad for p in part.parameters()):
+        if isinstance(part, TransformerStack) and _is_fresh(part):
             for layer in part.layers:
-                _start_layer(layer, part.options)
-    if isinstance(network, Encoder):
+                _init_layer(layer, part.options)
+    if isinstance(network, Encoder) and _is_fresh(network.embedding):
         _draw_by_fan_in(network.embedding.word.weight)
 
 
 @torch.no_grad()
-def start_heads(losses: nn.Module, tokens: np.ndarray, vocab_size: int) -> None:
+def init_heads(losses: nn.Module, tokens: np.ndarray, vocab_size: int) -> None:
     """Token heads start as the unigram model. Decoders start as the encoder does."""
-    start_layers(losses)
+    init_layers(losses)
     counts = torch.from_numpy(np.bincount(tokens, minlength=vocab_size)) + 1.0
-    for part in losses.modules():
-        if (
-            isinstance(part, VocabularyHead)
-            and part.bias is not None
-            and len(part.bias) == len(counts)
-        ):
-            part.bias.copy_((counts / counts.sum()).log())
-        if isinstance(part, MaskedTokenHead):
-            nn.init.eye_(part.dense.weight)
+    for head in losses.modules():
+        if isinstance(head, VocabularyHead) and _is_fresh(head):
+            if head.bias is not None and len(head.bias) == len(counts):
+                head.bias.copy_((counts / counts.sum()).log())
+            if isinstance(head, MaskedTokenHead):
+                nn.init.eye_(head.dense.weight)
+
+
+def _is_fresh(module: nn.Module) -> bool:
+    """Neither frozen nor loaded from a trained model, whose biases and norm gains have moved."""
+    params = list(module.parameters())
+    vectors = (param for param in params if param.dim() == 1)
+    return all(p.requires_grad for p in params) and all(v.min() == v.max() for v in vectors)
 
 
 def _draw_by_fan_in(weight: Tensor) -> None:
     nn.init.normal_(weight, std=GAIN / math.sqrt(weight.shape[1]))
 
 
-def _start_layer(layer: Any, options: TransformerOptions) -> None:
+def _init_layer(layer: Any, options: TransformerOptions) -> None:
     """The layer starts as the identity, with each head already looking at one neighbour."""
     attention, feed_forward = layer.attention, layer.feed_forward
     for linear in filter(None, (attention.value, feed_forward.up, feed_forward.gate)):

@@ -102,7 +102,7 @@ class TransformerOptions(EncoderOptions):
         return self.hidden_size // self.heads
 
     @property
-    def reach(self) -> int | None:
+    def relative_limit(self) -> int | None:
         """The distance at which relative positions are clipped, if they are used."""
         return self.relative_distance if self.position_embedding.startswith("relative") else None
 

@@ -131,7 +131,7 @@ class TransformerStack(nn.Module):
             causal=self.visibility != "full",
             window=window,
             prefix_segments=batch.segments if self.visibility == "prefix" else None,
-            relative_distance=options.reach,
+            relative_distance=options.relative_limit,
         )
         theta = None
         if options.position_embedding == "rotary":

@@ -1,8 +1,12 @@
 """Scores of downstream tasks."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+
+# BIO, BIOES, BMES or BILOU, in either case.
+ENTITY_TAG = re.compile(r"O|[BIMELSU]([-_].+)?", re.IGNORECASE)
 
 
 def classification(labels: np.ndarray, guesses: np.ndarray, classes: int) -> dict[str, float]:
@@ -36,30 +40,35 @@ def _ranks(values: np.ndarray) -> np.ndarray:
     return (counts.cumsum() - (counts - 1) / 2)[which]
 
 
-def entities(tags: Sequence[str]) -> set[tuple[str, int, int]]:
-    """The kind, start and end of each entity, in BIO or BIOES tags.
+def is_entity_tag(tag: str) -> bool:
+    return bool(ENTITY_TAG.fullmatch(tag))
 
-    As in the CoNLL script, an I- tag that continues nothing starts an entity. A tag without a
-    prefix, such as a part of speech, is an entity of one word.
+
+def entities(tags: Sequence[str]) -> set[tuple[str, int, int]]:
+    """The kind, start and end of each entity. Any other tag counts as O.
+
+    As in the CoNLL script, an I- tag that continues nothing starts an entity.
     """
     found, kind, start = set(), None, 0
     for index, tag in enumerate([*tags, "O"]):
-        prefix, name = (tag[0], tag[2:]) if tag[1:2] in ("-", "_") or len(tag) == 1 else ("S", tag)
-        if kind is not None and (prefix not in "IME" or name != kind):
+        prefix, name = (tag[0].upper(), tag[2:].casefold()) if is_entity_tag(tag) else ("O", "")
+        if kind is not None and (prefix not in "IMEL" or name != kind):
             found.add((kind, start, index))
             kind = None
         if kind is None and prefix != "O":
             kind, start = name, index
-        if kind is not None and prefix in "ES":
+        if kind is not None and prefix in "ELSU":
             found.add((kind, start, index + 1))
             kind = None
     return found
 
 
 def entity_scores(sentences: Iterable[tuple[Sequence[str], Sequence[str]]]) -> dict[str, float]:
-    """From each sentence's true and guessed tags."""
+    """From each sentence's true and guessed tags. There are none if a true tag fits no scheme."""
     true = guessed = hits = 0
     for labels, guesses in sentences:
+        if not all(map(is_entity_tag, labels)):
+            return {}
         wanted, found = entities(labels), entities(guesses)
         true, guessed, hits = true + len(wanted), guessed + len(found), hits + len(wanted & found)
     return {

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 import uer
-from uer.targets.metrics import entity_scores
+from uer.targets.metrics import entity_scores, is_entity_tag
 
 
 class NerDataLoader(uer.DataLoader):
@@ -22,6 +22,11 @@ class NerDataLoader(uer.DataLoader):
         example = self.frame(*self.rows[index].spans)
         at = np.flatnonzero(self.dataset.word_starts(example.origin) & (example.origin >= 0))
         return example.predict("ner", self.dataset.tags("tag", example.origin[at]), at=at)
+
+    def notes(self) -> list[str]:
+        odd = [tag for tag in self.dataset.schema.names["tag"] if not is_entity_tag(tag)][:1]
+        why = "fits no scheme such as BIO, so data with it gets accuracy and no entity F1"
+        return super().notes() + [f"the tag {tag!r} {why}" for tag in odd]
 
 
 class NerLoss(uer.Loss):

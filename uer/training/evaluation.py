@@ -11,8 +11,8 @@ from uer.data.batch import collate
 from uer.data.example import Example
 from uer.data.stream import LoadedExamples, build_examples
 from uer.distributed.world import World
+from uer.kernels.linear import reusing_weights
 from uer.kernels.precision import autocast
-from uer.kernels.products import reusing_weights
 from uer.model.network import Network
 from uer.model.target import Outcomes
 from uer.nn.losses import Term

@@ -6,7 +6,7 @@ from typing import Literal
 
 from uer.distributed.parallel import Sharding
 from uer.errors import UerError
-from uer.kernels.precision import fastest_precision
+from uer.kernels.precision import PrecisionOptions
 from uer.settings import Origin, Settings, names_of, option
 
 DEFAULT_EPOCHS = 3
@@ -45,18 +45,6 @@ class Budget:
     def steps(self, examples: int, update_size: int) -> int | None:
         """None if the clock decides."""
         return math.ceil(self.epochs * examples / update_size) if self.epochs else self.total_steps
-
-
-@dataclass
-class PrecisionOptions:
-    """Precision"""
-
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = option(
-        "auto", "of matrix products; auto is bf16 where the hardware has it"
-    )
-
-    def resolve(self, device_type: str) -> str:
-        return fastest_precision(device_type) if self.precision == "auto" else self.precision
 
 
 @dataclass

@@ -53,7 +53,18 @@ def _datasets(data: RunData) -> Lines:
         dataset = examples.builder.dataset
         sizes = f"{len(examples):,} examples, {dataset.token_count:,} tokens"
         lines += [(role, f"{dataset.name}: {sizes}"), *(("note", n) for n in examples.notes())]
-    return lines + [("note", note) for note in data.notes]
+    return lines + _mixture(data) + [("note", note) for note in data.notes]
+
+
+def _mixture(data: RunData) -> Lines:
+    drawn = data.total_steps * data.update_size if data.total_steps else len(data.stream)
+    unit = "passes" if data.total_steps else "passes in each epoch"
+    lines = [
+        ("mixture", f"{each.builder.dataset.name}: {100 * share:.3g}% of the examples, "
+         f"{share * drawn / len(each):,.2f} {unit}")
+        for each, share in zip(data.training, data.stream.mixture.shares, strict=True)
+    ]  # fmt: skip
+    return lines if len(lines) > 1 else []
 
 
 def _update(spec: RunSpec) -> Lines:

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from uer.errors import UerError
+from uer.logs.metrics import MetricsLine, available_metric, signed_score
+from uer.logs.reporter import Reporter, duration
 from uer.model.model_file import ModelFile
 from uer.settings import GIVEN
-from uer.storage.metrics import MetricsLine, available_metric, signed_score
 from uer.training.cadence import Cadence, Moment
 from uer.training.checkpoints import Found, RunFiles
 from uer.training.evaluation import evaluate
-from uer.training.reporting import Reporter, duration
 from uer.training.step import Updater
 from uer.training.tally import Tally
 
@@ -87,6 +87,7 @@ class Recorder:
         means = {
             name: sum(each.weight * scores[each.name][name] for each in held_out) / total
             for name in scores[held_out[0].name]
+            if all(name in each for each in scores.values())
         }
         line = _line("valid", now, means)
         by_dataset = {"datasets": scores} if len(scores) > 1 else {}

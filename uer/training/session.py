@@ -5,17 +5,16 @@ import dataclasses
 import threading
 from typing import Any
 
-import numpy as np
 import torch
 
 from uer import storage
 from uer.distributed.world import World
 from uer.errors import UerError
 from uer.kernels.memory import keeping_freed_memory
+from uer.logs.reporter import LoggingReporter, Reporter
 from uer.model.network import Network
 from uer.model.transfer import continue_from
 from uer.nn.compiling import accelerate, compiler_fault
-from uer.nn.initialisation import start_heads, start_layers
 from uer.storage.watching import Watch, blaming_damage, explaining_bus_errors
 from uer.training import plan
 from uer.training.cadence import NEVER, Cadence, Moment
@@ -24,7 +23,6 @@ from uer.training.data import RunData
 from uer.training.identity import Identity
 from uer.training.loop import Loop
 from uer.training.recorder import Recorder
-from uer.training.reporting import LoggingReporter, Reporter
 from uer.training.spec import RunSpec
 from uer.training.step import Updater
 
@@ -33,7 +31,6 @@ SAME_ON_ALL_RANKS = (
     "batch_size", "sharding", "report_steps", "eval_steps", "eval_epochs",
     "save_checkpoint_steps", "save_checkpoint_minutes",
 )  # fmt: skip
-TOKENS_FOR_UNIGRAMS = 2**22
 Checkpoint = dict[str, Any]
 
 
@@ -62,7 +59,7 @@ def train(spec: RunSpec, world: World, stop: threading.Event) -> None:
 
 def _build(spec: RunSpec, data: RunData, files: RunFiles, found: Found, world: World) -> Recorder:
     checkpoint = _read_checkpoint(found, world)
-    network, lines = new_network(spec, data)
+    network, lines = _new_network(spec, data)
     start, evaluated, notes = Moment(), NEVER, [*spec.notes, *found.notes]
     if checkpoint:
         _restore_weights(network, checkpoint)
@@ -94,23 +91,14 @@ def _build(spec: RunSpec, data: RunData, files: RunFiles, found: Found, world: W
     return Recorder(updater, cadence, files, reporter, settings, found)
 
 
-def new_network(spec: RunSpec, data: RunData) -> tuple[Network, plan.Lines]:
+def _new_network(spec: RunSpec, data: RunData) -> tuple[Network, plan.Lines]:
     """With the same weights in every process, and what the plan should say of them."""
-    architecture, schema = spec.architecture, data.schema
     torch.manual_seed(spec.batches.seed % 2**64)
     if spec.source:
-        network, transfer = continue_from(spec.source, architecture, schema)
+        network, transfer = continue_from(spec.source, spec.architecture, data.schema)
         return network, [("weights", f"from {spec.source.name}: {transfer}")]
-    if spec.init.init == "bert":
-        return architecture.network(schema), []
-    # The encoder comes first, since a Loss may copy it.
-    encoder = architecture.new_encoder(schema)
-    start_layers(encoder)
-    network = architecture.network(schema, encoder)
-    most = TOKENS_FOR_UNIGRAMS // len(data.training)
-    tokens = np.concatenate([each.builder.dataset.sampled_tokens(most) for each in data.training])
-    start_heads(network.loss, tokens, len(schema.tokenizer))
-    return network, []
+    datasets = [each.builder.dataset for each in data.training]
+    return spec.architecture.fresh_network(data.schema, spec.init, datasets), []
 
 
 def _require_same_run_on_all_ranks(spec: RunSpec, identity: Identity, world: World) -> None:

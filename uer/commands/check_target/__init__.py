@@ -16,16 +16,19 @@ from uer.data.loader import SequenceOptions
 from uer.errors import UerError, suggestion
 from uer.model.architecture import Architecture, EncoderChoice
 from uer.model.objective import TargetChoice
+from uer.nn.initialisation import InitOptions
 from uer.plugins import PluginOptions
-from uer.registry import ENCODERS, TARGETS
+from uer.registry import ENCODERS, TARGETS, TOKENIZERS
 from uer.resources import sample_corpus
 from uer.settings import Origin, names_of, option
+from uer.text.choice import TokenizerChoice, TokenizerOptions
 
 POSITIONAL = "target"
 TINY = {"hidden_size": 32, "layers_num": 2, "heads_num": 2, "dropout": 0.0, "seq_length": 32}
 CHECKS = {
     "reproducible": checks.reproducible,
     "gradients": checks.gradients,
+    "frozen": checks.frozen,
     "sums": checks.sums,
     "independent": checks.independent,
     "accumulation": checks.accumulation,
@@ -51,7 +54,9 @@ class CheckOptions:
 
 def sections() -> Sections:
     own = headed(CheckOptions, PluginOptions, SequenceOptions, TargetChoice)
-    return own + component_sections(TARGETS) + headed(EncoderChoice) + component_sections(ENCODERS)
+    model = headed(EncoderChoice) + component_sections(ENCODERS) + headed(InitOptions)
+    tokenizer = headed(TokenizerOptions) + component_sections(TOKENIZERS)
+    return own + component_sections(TARGETS) + model + tokenizer
 
 
 def check_target(*names: str, **typed: Any) -> str:
@@ -63,16 +68,20 @@ def check_target(*names: str, **typed: Any) -> str:
         raise UerError("Name the target to check, as in: uer check-target sop --plugin sop.py")
     settings = settings.with_layer(Origin.COMMAND, TINY)
     options, architecture = settings.take(CheckOptions), Architecture(settings)
-    used = names_of([CheckOptions, PluginOptions]) | architecture.values.keys()
-    settings.reject_unused(used, f"--target {architecture.objective.name}")
+    tokenizer_flags = set() if options.dataset_path else TokenizerChoice.of(settings).flags
+    used = names_of([CheckOptions, PluginOptions, InitOptions]) | architecture.values.keys()
+    settings.reject_unused(
+        used | tokenizer_flags, f"--target {architecture.objective.name} with this data"
+    )
+    tokenizer = {name: value for name, value in settings.given.items() if name in tokenizer_flags}
     for name in options.skip_checks:
         if name not in CHECKS:
             raise UerError(f"--skip_checks: no check is named {name!r}.{suggestion(name, CHECKS)}")
     lines, failed = [], False
     with tempfile.TemporaryDirectory() as folder, torch.random.fork_rng([]):
-        path = options.dataset_path or _sample_dataset(architecture, Path(folder, "sample.pt"))
-        plugins = settings.take(PluginOptions).plugin
-        bench = Bench(architecture, Dataset.open(path), Path(folder), plugins)
+        path = options.dataset_path or _sample_dataset(architecture, tokenizer, folder)
+        init, plugins = settings.take(InitOptions), settings.take(PluginOptions).plugin
+        bench = Bench(architecture, init, Dataset.open(path), Path(folder), plugins)
         for name, check in CHECKS.items():
             try:
                 if name in options.skip_checks:
@@ -94,9 +103,11 @@ def main(**typed: Any) -> None:
     print(check_target(**typed))
 
 
-def _sample_dataset(architecture: Architecture, path: Path) -> str:
-    layout = architecture.objective.layout
+def _sample_dataset(architecture: Architecture, tokenizer: dict[str, Any], folder: str) -> str:
+    layout, path = architecture.objective.layout, Path(folder, "sample.pt")
     records = architecture.objective.builder.loader.sample_corpus()
     corpus = None if records else sample_corpus(layout)
-    preprocess(records, corpus_path=corpus, layout=layout, dataset_path=path, quiet=True)
+    preprocess(
+        records, corpus_path=corpus, layout=layout, dataset_path=path, quiet=True, **tokenizer
+    )
     return str(path)

@@ -1,6 +1,7 @@
 """The tiny model and data on which a target is checked."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from uer.data.stream import LoadedExamples, Stream
 from uer.distributed.world import World
 from uer.model.architecture import Architecture
 from uer.model.network import Network
+from uer.nn.initialisation import InitOptions
 from uer.optim.optimization import Optimization
 from uer.settings import Settings
 from uer.training.step import Updater
@@ -30,9 +32,15 @@ class Inapplicable(Exception):
 
 class Bench:
     def __init__(
-        self, architecture: Architecture, dataset: Dataset, folder: Path, plugins: list[str]
+        self,
+        architecture: Architecture,
+        init: InitOptions,
+        dataset: Dataset,
+        folder: Path,
+        plugins: list[str],
     ) -> None:
         self.architecture, self.folder, self.plugins = architecture, folder, plugins
+        self.init = init
         self.schema = architecture.objective.extended(dataset.schema)
         last = dataset.record_of(dataset.line_at(min(MOST_TOKENS, dataset.token_count - 1)))
         count = min(max(last + 1, FEWEST_RECORDS), len(dataset.records))
@@ -51,7 +59,7 @@ class Bench:
     def network(self, shaken: bool = True) -> Network:
         """The same each time, and without dropout. Shaken weights make small faults show."""
         torch.manual_seed(0)
-        network = self.architecture.network(self.schema).eval()
+        network = self.architecture.fresh_network(self.schema, self.init, [self.dataset]).eval()
         for param in network.parameters() if shaken else ():
             param.data.add_(torch.randn_like(param), alpha=0.1)
         return network
@@ -80,14 +88,17 @@ class Bench:
         self, network: Network, examples: Callable[[int], Sequence[Example]]
     ) -> Iterator[int]:
         """Yields after each update, for ever."""
-        updater, step = self.updater(network), 0
-        while True:
-            batch = collate(examples(step))
-            updater.backward([batch], batch.counts, seed=step)
-            updater.step(LEARNING_RATE)
+        updater = self.updater(network)
+        for step in itertools.count():
+            self.update(updater, examples(step), seed=step)
             network.after_update(PROGRESS)
-            step += 1
-            yield step
+            yield step + 1
+
+    @staticmethod
+    def update(updater: Updater, examples: Sequence[Example], seed: int) -> None:
+        batch = collate(examples)
+        updater.backward([batch], batch.counts, seed)
+        updater.step(LEARNING_RATE)
 
     @functools.cached_property
     def _is_random(self) -> bool:

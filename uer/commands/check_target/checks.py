@@ -21,6 +21,8 @@ from uer.errors import UerError
 from uer.inference.model import Model
 from uer.model.architecture import Architecture
 from uer.model.model_file import ModelFile
+from uer.model.network import Network
+from uer.nn.initialisation import InitOptions
 from uer.plugins import plugins_for_children
 from uer.training.evaluation import evaluate
 
@@ -59,7 +61,17 @@ def _content(example: Example) -> bytes:
 
 
 def gradients(bench: Bench) -> str | None:
-    """every trainable parameter gets a finite gradient"""
+    """every term gives a gradient, and every trainable parameter gets a finite one"""
+    network, batch = bench.network(), collate(bench.examples)
+    params = list(network.trainable().values())
+    for term, (loss, *_) in network(batch).items():
+        grads = (
+            torch.autograd.grad(loss, params, retain_graph=True, allow_unused=True)
+            if loss.requires_grad
+            else ()
+        )
+        if batch.counts[term] and not any(grad is not None and grad.any() for grad in grads):
+            return f"The term {term!r} gives no gradient. Look for detach, no_grad or argmax."
     for name, grad in bench.gradients([bench.examples]).items():
         if not grad.isfinite().all():
             return (
@@ -69,6 +81,29 @@ def gradients(bench: Bench) -> str | None:
         if not grad.any() and not name.endswith("key.bias"):
             return f"The gradient of {name} is zero. Check that the loss really depends on it."
     return None
+
+
+def frozen(bench: Bench) -> str | None:
+    """no update changes a frozen weight, unless Trainer.after_update does"""
+    network = bench.network().train()
+    before = {name: value.clone() for name, value in _frozen_state(network).items()}
+    bench.update(bench.updater(network), bench.examples, seed=0)
+    for name, value in _frozen_state(network).items():
+        if not torch.equal(value, before[name]):
+            return (
+                f"{name} is frozen, but an update changed it. Give a teacher its own copy of the "
+                "weights with copy.deepcopy, and change it only in Trainer.after_update."
+            )
+    return None
+
+
+def _frozen_state(network: Network) -> dict[str, Tensor]:
+    """Frozen parameters, and the buffers of modules that have no others."""
+    state: dict[str, Tensor] = {n: p for n, p in network.named_parameters() if not p.requires_grad}
+    for prefix, module in network.named_modules():
+        if {param.requires_grad for param in module.parameters()} == {False}:
+            state |= dict(module.named_buffers(prefix))
+    return state
 
 
 def sums(bench: Bench) -> str | None:
@@ -121,7 +156,9 @@ def processes(bench: Bench) -> str | None:
     except UerError:
         raise Inapplicable("other processes cannot import classes from a notebook") from None
     path = bench.folder / "gradients.pt"
-    work = functools.partial(_half_of_batch, bench.architecture, bench.dataset.name, path)
+    work = functools.partial(
+        _half_of_batch, bench.architecture, bench.init, bench.dataset.name, path
+    )
     launch(place(LaunchOptions(device="cpu", world_size=2), env={}), work, plugins)
     if name := _first_difference(bench, torch.load(path, weights_only=True)):
         return (
@@ -132,9 +169,14 @@ def processes(bench: Bench) -> str | None:
 
 
 def _half_of_batch(
-    architecture: Architecture, dataset: str, path: Path, world: World, _: threading.Event
+    architecture: Architecture,
+    init: InitOptions,
+    dataset: str,
+    path: Path,
+    world: World,
+    _: threading.Event,
 ) -> None:
-    bench = Bench(architecture, Dataset.open(dataset), path.parent, plugins=[])
+    bench = Bench(architecture, init, Dataset.open(dataset), path.parent, plugins=[])
     grads = bench.gradients([bench.examples[world.rank * HALF :][:HALF]], world)
     world.on_first(lambda: torch.save(grads, path))
 

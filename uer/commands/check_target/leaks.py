@@ -1,14 +1,14 @@
 """Checks that a target cannot see the tokens that it predicts.
 
-No model can predict random text, so two things show a leak: a trained model that does, and a
-prediction that changes when only its own answer does. The second needs no training, and finds
-leaks that a model would take long to exploit.
+No model can predict random text, so two things show a leak: a prediction that changes when only
+its own answer does, and a trained model that beats chance. The first finds even rare leaks.
 """
 
-import copy
+import collections
 import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,63 +17,23 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from uer.commands.check_target.bench import BATCH_SIZE, Bench, Inapplicable
+from uer.commands.check_target.random_text import NOT_FROM_TEXT, RandomText, Traced
+from uer.data.batch import collate
 from uer.data.example import Example
 from uer.model.network import Network
 from uer.nn.heads import VocabularyHead
 from uer.nn.losses import Term, cross_entropy
 
-ALPHABET_SIZE, TRAINING_STEPS, PROBES = 8, 60, 40
-# BERT leaves a tenth of its answers in view, which is worth a little.
-LOWEST_SHARE_OF_CHANCE, MOST_SEEN = 0.75, 0.35
+# These sizes find a leak in one example of twenty, even among BERT's unchanged tokens.
+TRACED_AT_ONCE, MOST_TRACED, ENOUGH_ANSWERS, PROBES = 1000, 6000, 5000, 200
+ANSWERS_PER_DECOY, STANDARD_ERRORS = 1.1, 3
+TRAINING_STEPS, LOWEST_SHARE_OF_CHANCE = 60, 0.75
 ADVICE = (
     "Hide each answer from the input or shift the labels, and set Trainer.visibility to the "
     "encoders that cannot see it. If copying is the task, pass --skip_checks leak."
 )
-
-
-class RandomText:
-    """The bench's dataset, its tokens drawn from a few letters."""
-
-    def __init__(self, bench: Bench) -> None:
-        self.bench, self.rng = bench, np.random.default_rng(0)
-        dataset, schema = copy.copy(bench.dataset), bench.schema
-        sides = (schema.tokenizer, schema.target_tokenizer)
-        self.letters = functools.reduce(
-            np.intersect1d, (np.flatnonzero(~t.is_special) for t in sides)
-        )[-ALPHABET_SIZE:]
-        self.vocabulary_sizes = {len(tokenizer) for tokenizer in sides}
-        self.tokens = dataset.tokens = np.zeros(dataset.token_count, np.int64)
-        self.source = bench.source(dataset)
-
-    def fresh(self, step: int, count: int = 2 * BATCH_SIZE) -> list[Example]:
-        self.tokens[:] = self.rng.choice(self.letters, len(self.tokens))
-        return self.bench.draw(self.source, step * count, count)
-
-    def changed(self, position: int, start: int, stop: int) -> Example:
-        """The example at this position, had these tokens of the dataset been other letters."""
-        kept = self.tokens[start:stop].copy()
-        self.tokens[start:stop] = np.roll(self.letters, 1)[self.letters.searchsorted(kept)]
-        (example,) = self.bench.draw(self.source, position, 1)
-        self.tokens[start:stop] = kept
-        return example
-
-    def with_another_answer(self, position: int, example: Example) -> Example | None:
-        """The example after changing one token that its labels depend on, found by halving."""
-        start, stop, other = 0, len(self.tokens), None
-        while stop - start > 1:
-            middle = (start + stop) // 2
-            for half in self.rng.permutation([(start, middle), (middle, stop)]):
-                other = self.changed(position, *half)
-                if _labels(other) != _labels(example):
-                    start, stop = half
-                    break
-            else:
-                return None
-        return other
-
-
-def _labels(example: Example) -> list[list[int]]:
-    return [prediction.labels.tolist() for prediction in example.terms.values()]
+Probe = list[Example]
+"""An example, and the same with one answer changed in the dataset."""
 
 
 class TokenPredictions(torch.overrides.TorchFunctionMode):
@@ -104,30 +64,85 @@ def _plain_score(head: VocabularyHead, states: Tensor, labels: Tensor) -> Term:
 
 
 def no_leak(bench: Bench) -> str | None:
-    """predicted tokens of random text score no better than chance allows"""
+    """no term's prediction of a token depends on that token"""
     text, network = RandomText(bench), bench.network()
-
-    def predictions(examples: Sequence[Example]) -> list[tuple[Tensor, Tensor]]:
-        return TokenPredictions(network, examples, text.vocabulary_sizes).calls
-
-    if not predictions(text.fresh(0)):
+    if not TokenPredictions(network, text.fresh(0), text.vocabulary_sizes).calls:
         raise Inapplicable("the target predicts no tokens")
-    seen = []
-    for position, example in enumerate(text.fresh(0, PROBES)):
-        if other := text.with_another_answer(position, example):
-            for (logits, labels), (new_logits, new_labels) in zip(
-                predictions([example]), predictions([other]), strict=True
-            ):
-                if labels.shape == new_labels.shape and (rows := labels != new_labels).any():
-                    seen.append(not torch.allclose(logits[rows], new_logits[rows], atol=1e-5))
-    if seen and np.mean(seen) > MOST_SEEN:
-        return f"{np.mean(seen):.0%} of the predictions changed with their own answer. {ADVICE}"
+    traced = _traced(text)
+    for term in traced[0].answers:
+        probes = list(itertools.islice(_probes(text, traced, term), PROBES))
+        size = 1 if bench.architecture.objective.examples_interact else BATCH_SIZE
+        batches = (probes[at : at + size] for at in range(0, len(probes), size))
+        if any(_sees_answer(text, network, term, batch) for batch in batches):
+            return f"A prediction of the term {term!r} changed with its own answer. {ADVICE}"
+    return _beats_chance(bench, text, network)
 
+
+def _traced(text: RandomText) -> list[Traced]:
+    traced, answers = list[Traced](), collections.Counter[str]()
+    while len(traced) < MOST_TRACED:
+        for each in text.traced(range(len(traced), len(traced) + TRACED_AT_ONCE)):
+            traced.append(each)
+            answers.update({t: (at != NOT_FROM_TEXT).sum() for t, at in each.answers.items()})
+        if all(count >= ENOUGH_ANSWERS for count in answers.values() if count):
+            break
+    return traced
+
+
+def _probes(text: RandomText, traced: list[Traced], term: str) -> Iterator[Probe]:
+    """Answers that lie in the input take turns with those that do not, however rare either are."""
+    shown, hidden = list[tuple[Traced, int]](), list[tuple[Traced, int]]()
+    surplus = []
+    for each in traced:
+        answers = each.answers[term][each.answers[term] != NOT_FROM_TEXT]
+        is_shown = (answers[:, None] == each.inputs).any(1)
+        for group, indices in ((shown, answers[is_shown]), (hidden, answers[~is_shown])):
+            group += [(each, indices[text.rng.integers(len(indices))])] if len(indices) else []
+        decoys = answers[:, None] == _replaced_at_random(text, each)
+        surplus.append(is_shown.sum() - ANSWERS_PER_DECOY * decoys.sum())
+    # BERT leaves answers in view, but among as many random tokens, so a model cannot trust them.
+    if min(surplus) < 0 and sum(surplus) < STANDARD_ERRORS * np.linalg.norm(surplus):
+        shown = []
+    for each, index in filter(None, itertools.chain(*itertools.zip_longest(shown, hidden))):
+        before, after = probe = text.before_and_after(each.position, index)
+        if _shape(before) == _shape(after):
+            yield probe
+
+
+def _replaced_at_random(text: RandomText, traced: Traced) -> np.ndarray:
+    """The dataset indices whose place in the input holds a token that is not from the text."""
+    example, is_special = traced.example, text.bench.schema.tokenizer.is_special
+    if example.origin is None or len(example.origin) != len(example.tokens):
+        return np.array([], int)
+    return example.origin[(traced.inputs == NOT_FROM_TEXT) & ~is_special[example.tokens]]
+
+
+def _shape(example: Example) -> list[Any]:
+    terms = example.terms.values()
+    return [len(example.tokens), *((len(labels), np.array(at).tolist()) for labels, at in terms)]
+
+
+def _sees_answer(text: RandomText, network: Network, term: str, probes: list[Probe]) -> bool:
+    examples, others = zip(*probes, strict=True)
+    calls, new_calls = (
+        TokenPredictions(network, each, text.vocabulary_sizes).calls for each in (examples, others)
+    )
+    terms = collate(examples).labels
+    for (logits, labels), (new_logits, new_labels) in zip(calls, new_calls, strict=True):
+        owners = [name for name, wanted in terms.items() if wanted.tolist() == labels.tolist()]
+        if term in (owners or [term]) and labels.shape == new_labels.shape:
+            rows = labels != new_labels
+            if not torch.allclose(logits[rows], new_logits[rows], atol=1e-5):
+                return True
+    return False
+
+
+def _beats_chance(bench: Bench, text: RandomText, network: Network) -> str | None:
     updates = bench.train(network, text.fresh)
     while next(updates) < TRAINING_STEPS:
         pass
-    chance = math.log(len(text.letters))
-    for logits, labels in predictions(text.fresh(0, 8 * BATCH_SIZE)):
+    chance, examples = math.log(len(text.letters)), text.fresh(0, 8 * BATCH_SIZE)
+    for logits, labels in TokenPredictions(network, examples, text.vocabulary_sizes).calls:
         is_letter = torch.isin(labels, torch.from_numpy(text.letters))
         loss = F.cross_entropy(logits[is_letter], labels[is_letter]).item()
         if loss < LOWEST_SHARE_OF_CHANCE * chance:

@@ -8,9 +8,9 @@ from typing import Any, Self
 from uer import storage
 from uer.data.options import BatchOptions
 from uer.errors import UerError
+from uer.logs.metrics import as_json
 from uer.settings import GIVEN, Origin, Settings
-from uer.storage.metrics import as_json
-from uer.training.checkpoints import RunPaths
+from uer.storage.run_paths import RunPaths
 from uer.training.identity import Identity
 from uer.training.options import OutputOptions
 

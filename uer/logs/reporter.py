@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from uer.logs.metrics import MetricsLine, as_json, read_metrics, scalars
 from uer.storage import replacing
-from uer.storage.metrics import MetricsLine, as_json, read_metrics, scalars
 
 
 def duration(seconds: float) -> str:

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from tests.kernels.support import operators_of, relative_error
-from uer.kernels.products import ACTIVATIONS, LaidOut, linear, reusing_weights
+from uer.kernels.linear import ACTIVATIONS, PackedWeights, linear, reusing_weights
 from uer.kernels.switches import HAS_BFLOAT16_KERNELS, switched
 
 
@@ -63,7 +63,7 @@ def test_a_gradient_penalty_passes_through_a_convolution():
 @pytest.mark.parametrize("rows", [1, 600])
 def test_a_weight_is_packed_once_for_all_calls(packing, rows, has_bias):
     torch.manual_seed(0)
-    x, weight, kept = torch.randn(40, rows).T, torch.randn(24, 40), LaidOut()
+    x, weight, kept = torch.randn(40, rows).T, torch.randn(24, 40), PackedWeights()
     bias = torch.randn(48)[::2] if has_bias else None
     for is_first in (True, False):
         with reusing_weights(kept), reusing_weights():
@@ -76,7 +76,7 @@ def test_a_weight_is_packed_once_for_all_calls(packing, rows, has_bias):
 
 
 def test_linear_follows_a_changed_weight(packing):
-    x, weight, kept = torch.ones(2, 4), torch.nn.Parameter(torch.ones(3, 4)), LaidOut()
+    x, weight, kept = torch.ones(2, 4), torch.nn.Parameter(torch.ones(3, 4)), PackedWeights()
     with reusing_weights(kept):
         assert linear(x, weight, None)[0].tolist() == [4, 4, 4]
     weight.data[1] = 0

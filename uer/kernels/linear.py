@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from uer.kernels.packed_weights import LaidOut
+from uer.kernels.packed_weights import PackedWeights
 from uer.kernels.precision import compute_dtype
 from uer.kernels.switches import FAST
 
@@ -34,7 +34,7 @@ ACTIVATIONS = {
 }
 # A convolution packs its weights on each call, which fewer rows than these do not pay for.
 FEWEST_ROWS, FEWEST_ROWS_BACKWARD = 512, 1024
-_laid_out = contextvars.ContextVar[LaidOut | None]("laid_out", default=None)
+_kept_weights = contextvars.ContextVar[PackedWeights | None]("kept_weights", default=None)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None = None) -> Tensor:
@@ -63,17 +63,17 @@ def project_back(grad: Tensor, weight: Tensor) -> Tensor:
 
 
 @contextlib.contextmanager
-def reusing_weights(kept: LaidOut | None = None) -> Iterator[None]:
+def reusing_weights(kept: PackedWeights | None = None) -> Iterator[None]:
     """Turns gradients off, and lets `linear` pack each weight only once.
 
     The packed weights go to `kept`, or else last until the outermost such block ends.
     """
-    token = _laid_out.set(kept or _laid_out.get() or LaidOut())
+    token = _kept_weights.set(kept or _kept_weights.get() or PackedWeights())
     try:
         with torch.no_grad():
             yield
     finally:
-        _laid_out.reset(token)
+        _kept_weights.reset(token)
 
 
 def _suits_onednn(x: Tensor, fewest_rows: int) -> bool:
@@ -85,7 +85,7 @@ def _suits_onednn(x: Tensor, fewest_rows: int) -> bool:
 def _packed(weight: Tensor, x: Tensor) -> Tensor | None:
     if not FAST.packed_weights or torch.is_grad_enabled() or not _suits_onednn(x, 1):
         return None
-    if (kept := _laid_out.get()) is None:
+    if (kept := _kept_weights.get()) is None:
         return None
     return kept.get(weight, lambda w: torch.ops.mkldnn._reorder_linear_weight(w.bfloat16(), len(x)))
 
