@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import signal
@@ -10,7 +11,8 @@ import torch
 
 import uer
 from tests.support import PLUGIN, TINY, losses, metrics, script, start, train, wait_until, write
-from uer.distributed.placement import LaunchOptions, place
+from uer.distributed.connection import explaining_failures
+from uer.distributed.placement import LaunchOptions, place, require_kernels
 
 RUN = TINY | {
     "dropout": 0,
@@ -56,6 +58,28 @@ def two_commands(launcher, words):
     ]
 
 
+def two_ranks(launcher, words):
+    if launcher == "torchrun":
+        local = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+        return [start([sys.executable, "-m", "torch.distributed.run", *local, *words[1:]])]
+    if launcher == "mpirun":
+        if not shutil.which("mpirun"):
+            pytest.skip("mpirun is not installed")
+        local = ["--allow-run-as-root", "--oversubscribe", "--mca", "oob_tcp_if_include", "lo"]
+        return [start(["mpirun", *local, "-np", "2", *words])]
+    return two_commands(launcher, [words, words])
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", "mpirun"])
+def test_a_rank_that_raises_ends_a_launchers_job(documents, launcher, monkeypatch):
+    monkeypatch.setenv("FAULT", "error 0.5 1 1")
+    words = script("pretrain", **RUN, dataset_path=documents, plugin=PLUGIN, target="faulty")
+    (process,) = two_ranks(launcher, words)
+    status, _, errors = finish(process)
+    assert status != 0
+    assert "ValueError: planted" in errors
+
+
 @pytest.mark.parametrize("launcher", ["machines", "srun", "torchrun", "mpirun"])
 def test_each_launcher_gives_the_losses_of_one_process(documents, launcher):
     run = RUN | {
@@ -66,23 +90,7 @@ def test_each_launcher_gives_the_losses_of_one_process(documents, launcher):
     words = script(
         "pretrain", **run, dataset_path=documents, batch_size=4, output_model_path="model.bin"
     )
-    if launcher == "torchrun":
-        local = [
-            "--nproc-per-node",
-            "2",
-            "--master-addr",
-            "127.0.0.1",
-            "--master-port",
-            str(free_port()),
-        ]
-        processes = [start([sys.executable, "-m", "torch.distributed.run", *local, *words[1:]])]
-    elif launcher == "mpirun":
-        if not shutil.which("mpirun"):
-            pytest.skip("mpirun is not installed")
-        local = ["--allow-run-as-root", "--oversubscribe", "--mca", "oob_tcp_if_include", "lo"]
-        processes = [start(["mpirun", *local, "-np", "2", *words])]
-    else:
-        processes = two_commands(launcher, [words, words])
+    processes = two_ranks(launcher, words)
     train(documents, "one.bin", **run)
     results = [finish(process) for process in processes]
     assert [status for status, _, _ in results] == [0] * len(results), results
@@ -169,6 +177,7 @@ SRUN = {
     "SLURM_STEP_TASKS_PER_NODE": "2(x2)", "SLURM_STEP_ID": "1",
     "SLURM_STEP_NODELIST": "gpu[03-04,09],big1",
 }  # fmt: skip
+ONE_TASK_EACH = {"SLURM_STEP_TASKS_PER_NODE": "1(x4)", "SLURM_LOCALID": "0"}
 MPIRUN = {
     f"OMPI_COMM_WORLD_{name}": value
     for name, value in zip(("SIZE", "RANK", "LOCAL_RANK", "LOCAL_SIZE"), "4312", strict=True)
@@ -190,6 +199,8 @@ def two_gpus(monkeypatch):
         ({}, TORCHRUN | SRUN, {3: 1}, "env://"),
         ({}, SRUN, {3: 1}, "tcp://gpu03:20081"),
         ({"master_ip": "tcp://a:1"}, MPIRUN, {3: 1}, "tcp://a:1"),
+        ({"world_size": 2}, SRUN | {"SLURM_PTY_PORT": "4"}, {0: 0, 1: 1}, None),
+        ({"world_size": 8}, SRUN | ONE_TASK_EACH, {6: 0, 7: 1}, "tcp://gpu03:20081"),
         (
             {"world_size": 2},
             {"SLURM_NTASKS": "8", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"},
@@ -213,6 +224,8 @@ def test_ranks_and_their_devices(two_gpus, typed, env, ranks, rendezvous):
         ({"world_size": 4, "gpu_ranks": [0], "master_ip": "host"}, {}, "tcp://host:port"),
         ({"world_size": 2, "device": "cpu", "backend": "nccl"}, {}, "needs GPUs"),
         ({"world_size": 8}, TORCHRUN, "torchrun started 4"),
+        ({"world_size": 8}, SRUN, "srun started 4"),
+        ({"world_size": 2}, SRUN | ONE_TASK_EACH, "srun started 4"),
         ({}, MPIRUN, "--master_ip"),
     ],
 )
@@ -223,3 +236,32 @@ def test_an_impossible_layout_fails_at_once(two_gpus, typed, env, message):
 
 def test_the_sample_falls_back_to_the_cpu(two_gpus):
     assert place(LaunchOptions(world_size=8), may_use_cpu=True, env={}).device_type == "cpu"
+
+
+def test_a_task_that_sees_one_gpu_takes_it(two_gpus, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert place(LaunchOptions(), env=SRUN).ranks == {3: 0}
+    with pytest.raises(uer.UerError, match="need 2 GPUs"):
+        place(LaunchOptions(), env=TORCHRUN)
+
+
+@pytest.mark.parametrize(
+    ("card", "built_for", "runs"),
+    [
+        ((7, 0), ["sm_75", "sm_80", "compute_120"], False),
+        ((8, 9), ["sm_80", "sm_86", "sm_90"], True),
+        ((10, 0), ["sm_80", "sm_90a"], False),
+        ((12, 0), ["sm_90", "compute_90"], True),
+        ((9, 4), ["gfx942"], True),
+    ],
+)
+def test_a_card_without_kernels_is_refused(card, built_for, runs):
+    with contextlib.nullcontext() if runs else pytest.raises(uer.UerError, match="Install a build"):
+        require_kernels(card, built_for)
+
+
+def test_an_nccl_error_keeps_its_cause():
+    text = "NCCL error in: NCCLUtils.cpp\nncclSystemError\nLast error:\n/dev/shm is full"
+    with pytest.raises(uer.RunError) as caught, explaining_failures():
+        raise torch.distributed.DistBackendError(text)
+    assert str(caught.value) == text

@@ -1,28 +1,30 @@
-"""Starts this machine's processes, connects them, and ends them all if one fails."""
+"""Starts this machine's processes, and ends them all if one fails."""
 
-import atexit
 import contextlib
-import datetime
-import functools
 import multiprocessing.connection
 import os
 import pickle
 import signal
-import socket
 import sys
 import tempfile
 import threading
 import time
 import traceback
-import urllib.parse
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-import torch.distributed as dist
 
-from uer.distributed.placement import Placement, is_loopback
+from uer.distributed.connection import (
+    MEMORY_ADVICE,
+    LostContact,
+    connect,
+    disconnect,
+    explaining_failures,
+    leaving_at_once_on_failure,
+)
+from uer.distributed.placement import Placement
 from uer.distributed.world import World
 from uer.errors import Interrupted, RunError, UerError
 from uer.plugins import load_plugins
@@ -30,15 +32,6 @@ from uer.plugins import load_plugins
 Work = Callable[[World, threading.Event], None]
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 SECONDS_TO_CLOSE = 10
-TIMEOUT = datetime.timedelta(minutes=30)
-MEMORY_ADVICE = (
-    "Lower --batch_size and raise --accumulation_steps to match, or try "
-    "--activation_checkpointing, --sharding optimizer or a shorter --seq_length."
-)
-
-
-class LostContact(RunError):
-    """Another process failed first, and its error is the one to show."""
 
 
 def launch(placement: Placement, work: Work, plugins: Sequence[str] = ()) -> bool:
@@ -160,76 +153,13 @@ def _child(
             _run_rank(rank, placement, placement.rendezvous or f"file://{folder}/store", work)
         except Exception as error:
             fail(error)
-        _disconnect()
+        disconnect()
 
 
 def _run_rank(rank: int, placement: Placement, rendezvous: str, work: Work) -> bool:
     stop = threading.Event()
-    with _explained():
-        world = _connect(rank, placement, rendezvous)
+    with explaining_failures(), leaving_at_once_on_failure():
+        world = connect(rank, placement, rendezvous)
         with _on_stop_signal(stop.set):
             work(world, stop)
             return world.all_sum([stop.is_set()])[0] > 0
-
-
-@contextlib.contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except (RuntimeError, MemoryError) as error:
-        text = str(error)
-        if isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in text:
-            raise RunError(f"Out of memory. {MEMORY_ADVICE}") from None
-        if isinstance(error, dist.DistError) or "gloo/transport" in text:
-            raise LostContact(
-                f"Lost contact with another process ({text.splitlines()[0]}). Its own output "
-                "says why. Run the same command to continue from the last checkpoint."
-            ) from None
-        raise
-
-
-def _connect(rank: int, placement: Placement, rendezvous: str) -> World:
-    device = torch.device("cpu")
-    if placement.device_type == "cuda":  # First of all, or every rank would touch GPU 0.
-        device = torch.device("cuda", placement.ranks[rank])
-        torch.cuda.set_device(device)
-    size = placement.world_size
-    if size == 1:
-        return World(device=device)
-    if dist.is_initialized():
-        # A later run in one process, such as the next stage, cannot meet at the same store again.
-        return World(rank, size, device, _control_group())
-    if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(torch.get_num_threads() // placement.local_size, 1))
-    if placement.local_size == size or is_loopback(rendezvous):
-        loopback = "lo0" if sys.platform == "darwin" else "lo"
-        os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
-    how: dict[str, Any] = {"init_method": rendezvous}
-    if is_loopback(rendezvous):
-        how = {"store": _loopback_store(rendezvous, rank, size)}
-    dist.init_process_group(placement.backend, rank=rank, world_size=size, timeout=TIMEOUT, **how)
-    atexit.register(_disconnect)
-    return World(rank, size, device, _control_group())
-
-
-@functools.cache
-def _control_group() -> Any:
-    return dist.new_group(backend="gloo", timeout=TIMEOUT)
-
-
-def _disconnect() -> None:
-    _control_group.cache_clear()
-    if dist.is_initialized():
-        dist.destroy_process_group()
-
-
-def _loopback_store(url: str, rank: int, size: int) -> dist.Store:
-    """Left to itself, a store listens on every interface, whatever address it is given."""
-    parsed = urllib.parse.urlparse(url)
-    host, port, listener = socket.gethostbyname(parsed.hostname or ""), parsed.port or 0, None
-    if rank == 0:
-        try:
-            listener = socket.create_server((host, port)).detach()
-        except OSError as error:
-            raise UerError(f"--master_ip {url}: {error.strerror}. Choose another port.") from None
-    return dist.TCPStore(host, port, size, rank == 0, TIMEOUT, master_listen_fd=listener)

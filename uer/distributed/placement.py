@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 import urllib.parse
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -84,14 +84,7 @@ def place(
     options: LaunchOptions, may_use_cpu: bool = False, env: Mapping[str, str] = os.environ
 ) -> Placement:
     """Refuses an impossible placement before any process starts or connects."""
-    launcher = next(
-        (
-            name
-            for name, (size, rank, local_rank, _) in LAUNCHERS.items()
-            if int(env.get(size, 1)) > 1 and rank in env and local_rank in env
-        ),
-        None,
-    )
+    launcher = _launcher(env)
     rendezvous: str | None
     if launcher:
         size, ranks, local_size, rendezvous = _under_launcher(launcher, options, env)
@@ -104,7 +97,8 @@ def place(
     device = options.device_type()
     if device == "cuda":
         found = torch.cuda.device_count()
-        if launcher == "srun" and found == 1 and "SLURM_GPUS_PER_TASK" in env:
+        # A scheduler or a wrapper may show each task only its own GPU.
+        if launcher not in (None, "torchrun") and found == 1 and len(ranks) == 1:
             ranks = dict.fromkeys(ranks, 0)
         if (needed := max(ranks.values()) + 1) > found:
             if not (may_use_cpu and options.device == "auto" and not launcher):
@@ -118,6 +112,28 @@ def place(
     default = "nccl" if device == "cuda" else "gloo"
     backend = default if options.backend == "auto" else options.backend
     return Placement(size, ranks, local_size, device, backend, rendezvous, launcher)
+
+
+def require_kernels(capability: tuple[int, int], built_for: Sequence[str]) -> None:
+    """Refuses a card that is too old or too new for this build of PyTorch."""
+    card = capability[0] * 10 + capability[1]
+    builds = re.findall(r"(sm|compute)_(\d+)", " ".join(built_for))
+    # Binaries serve later cards of their own generation, and PTX all later cards.
+    oldest = {"sm": capability[0] * 10, "compute": 0}
+    if builds and not any(oldest[kind] <= int(number) <= card for kind, number in builds):
+        raise UerError(
+            f"This PyTorch has kernels for {', '.join(built_for)}, but the GPU is sm_{card}. "
+            "Install a build for it from pytorch.org, such as the CUDA 12.6 one for a V100."
+        )
+
+
+def _launcher(env: Mapping[str, str]) -> str | None:
+    for name, (size, rank, local_rank, _) in LAUNCHERS.items():
+        # The shell of `srun --pty bash` is one task, and no other task runs the command.
+        is_shell = name == "srun" and "SLURM_PTY_PORT" in env
+        if int(env.get(size, 1)) > 1 and rank in env and local_rank in env and not is_shell:
+            return name
+    return None
 
 
 def _by_flags(options: LaunchOptions) -> tuple[int, dict[int, int], int, str | None]:
@@ -149,7 +165,9 @@ def _under_launcher(
     size, rank, local_rank, local_size = (
         int(re.split(r"\D", env.get(name, "1"))[0]) for name in LAUNCHERS[launcher]
     )
-    if options.gpu_ranks or options.world_size not in (None, size):
+    # A task that has a machine to itself may start a rank for each GPU.
+    per_task, rest = divmod(options.world_size or size, size)
+    if options.gpu_ranks or rest or (per_task > 1 and (local_size > 1 or launcher == "torchrun")):
         raise UerError(
             f"{launcher} started {size} processes, so leave out --world_size and --gpu_ranks."
         )
@@ -171,7 +189,8 @@ def _under_launcher(
         rendezvous = f"tcp://{host}:{20000 + (int(job[0]) * 16 + int(job[-1])) % 10000}"
     else:
         raise UerError(f"Under {launcher}, give rank 0's address as --master_ip tcp://host:port.")
-    return size, {rank: local_rank}, local_size, rendezvous
+    ranks = {rank * per_task + index: local_rank + index for index in range(per_task)}
+    return size * per_task, ranks, local_size * per_task, rendezvous
 
 
 def _address(given: str) -> str:

@@ -47,6 +47,8 @@ def _compiled(forward: Callable[..., Any]) -> Callable[..., Any]:
             shape_config.patch(use_duck_shape=False),  # type: ignore[attr-defined]
             # Dropout rates and scales are constants, though shapes are not.
             dynamo_config.patch(specialize_float=True),
+            # Gradients already overlap between layers, so DDP need not split each layer's graph.
+            dynamo_config.patch(optimize_ddp=False),
         ):
             return compiled(*args)
 

@@ -28,7 +28,7 @@ def describe(
     return [
         ("target", spec.architecture.objective.name),
         ("model", f"{model}, {sizes}"),
-        ("device", _device(settings)),
+        ("device", _device(settings, spec.placement.local_size)),
         *_datasets(data),
         *_update(spec),
         ("length", _length(spec, data)),
@@ -37,12 +37,14 @@ def describe(
     ]
 
 
-def _device(settings: Mapping[str, Any]) -> str:
+def _device(settings: Mapping[str, Any], local_size: int) -> str:
     threads = f"{torch.get_num_threads()} thread{'s' * (torch.get_num_threads() > 1)}"
     device = torch.cuda.get_device_name() if settings["device"] == "cuda" else f"CPU, {threads}"
     processes = f"{settings['world_size']} processes, each " if settings["world_size"] > 1 else ""
     compiled = "compiled" if settings["compile"] == "on" else "not compiled"
-    return f"{processes}{device}; {settings['precision']}; {compiled}"
+    gpus = torch.cuda.device_count() if settings["device"] == "cuda" else 0
+    idle = f"; {local_size} of this machine's {gpus} GPUs" if gpus > local_size else ""
+    return f"{processes}{device}; {settings['precision']}; {compiled}{idle}"
 
 
 def _datasets(data: RunData) -> Lines:

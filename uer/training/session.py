@@ -136,13 +136,11 @@ def _restore_weights(network: Network, checkpoint: Checkpoint) -> None:
 
 
 def _choose_precision(spec: RunSpec, world: World, checkpoint: Checkpoint | None) -> str:
-    """Rank 0's choice. A run that resumes on the same kind of device keeps the one it had."""
-    precision, before = (
-        spec.compute.resolve(world.device.type),
-        checkpoint and checkpoint["settings"],
-    )
+    """Rank 0's choice. A run that resumes keeps the one it had, if this device has that too."""
+    precision = spec.compute.resolve(world.device.type)
+    before = checkpoint and checkpoint["settings"]
     if before and before["device"] == world.device.type and spec.compute.precision == "auto":
-        precision = before["precision"]
+        precision = precision if before["precision"] == "bf16" else before["precision"]
     return world.all_gather(precision)[0]
 
 
