@@ -115,7 +115,7 @@ def test_files_of_the_wrong_kind_or_a_newer_format(documents):
 def test_preprocess_replaces_only_a_dataset():
     corpus = write("corpus.txt", "some text\n")
     with pytest.raises(uer.UerError, match="not replaced"):
-        uer.preprocess(corpus_path=corpus, dataset_path=corpus)
+        uer.preprocess(["other text"], dataset_path=corpus)
     assert corpus.read_text() == "some text\n"
 
 

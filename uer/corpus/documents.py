@@ -1,8 +1,9 @@
 """The documents layout: running text, in lines."""
 
+import itertools
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from uer.corpus.reader import TEXT_NAMES, CorpusReader, Line, TextFieldOptions
 from uer.corpus.sources import Source
@@ -10,6 +11,8 @@ from uer.errors import UerError
 from uer.registry import register_reader
 from uer.settings import option
 
+LINE = re.compile(r"[^\r\n]+|[\r\n]+")
+MOST_BLANK_CHARACTERS = 2**16
 ABBREVIATIONS = {"mr", "mrs", "ms", "dr", "prof", "st", "no", "vs", "e.g", "i.e", "fig", "jr", "sr"}
 SENTENCE_END = re.compile(r"""[。！？]+[”’」』）"]*|(?<![.!?])[.!?]++["'”’)\]]*+(?=\s)""")
 
@@ -19,6 +22,14 @@ class DocumentsOptions(TextFieldOptions):
     split_sentences: bool = option(
         False, "cut lines into sentences; in a text file, each line is then a document"
     )
+    document_separator: str | None = option(
+        None, "text such as <|endoftext|> that ends a document, which blank lines then do not"
+    )
+
+    def __post_init__(self) -> None:
+        separator = self.document_separator
+        if separator is not None and (not separator.strip() or "\n" in separator):
+            raise UerError("--document_separator must be visible text within one line.")
 
 
 @register_reader("documents")
@@ -28,29 +39,69 @@ class DocumentsReader(CorpusReader):
     Options = DocumentsOptions
 
     def read(self, source: Source) -> Iterator[Line]:
+        return (Line(text.strip(), starts) for text, starts in self.spaced_lines(source))
+
+    def spaced_lines(self, source: Source) -> Iterator[tuple[str, bool]]:
+        """Lines that spell their document when joined, and whether each starts one."""
         if source.format != "text":
-            for row in source.rows(text=self.field("text_field", TEXT_NAMES)):
-                yield from self._document(re.split("\r\n?|\n", row["text"]))
-        elif self.options.text_field:
+            return self._of_records(source)
+        if self.options.text_field:
             raise UerError(
                 f"--text_field needs a table or JSON Lines, but {source.name} is read as text. "
                 "Set --corpus_format."
             )
-        elif self.options.split_sentences:
-            for line in source.lines():
-                yield from self._document([line])
-        else:
-            starts = True
-            for line in source.lines():
-                if text := line.strip():
-                    yield Line(text, starts)
-                starts = not text
+        return self._of_text(source)
 
-    def _document(self, lines: Iterable[str]) -> Iterator[Line]:
+    def _of_records(self, source: Source) -> Iterator[tuple[str, bool]]:
+        field = replace(self.field("text_field", TEXT_NAMES), verbatim=True)
+        separator = self.options.document_separator
+        for row in source.rows(text=field):
+            for document in row["text"].split(separator) if separator else [row["text"]]:
+                text = document.lstrip()
+                yield from self._cut(document.removesuffix(text), text, starts=True)
+
+    def _of_text(self, source: Source) -> Iterator[tuple[str, bool]]:
+        """Neither the blank lines around a document nor its last line break are part of it."""
+        separator, splits = self.options.document_separator, self.options.split_sentences
+        gap = ""  # The whitespace since the document's last line; empty between documents.
+        for line in source.lines():
+            line = line.removesuffix("\n")
+            for index, part in enumerate(line.split(separator) if separator else (line,)):
+                gap = "" if index else gap
+                if not part or part.isspace():
+                    gap = f"{gap}{part}\n" if gap and separator else ""
+                    if len(gap) > MOST_BLANK_CHARACTERS:
+                        source.reject(f"over {MOST_BLANK_CHARACTERS:,} characters of blank lines")
+                        gap = ""
+                elif splits:
+                    yield from self._cut(gap, part, starts=not gap)
+                    gap = "\n" if separator else ""
+                else:
+                    yield gap + part, not gap
+                    gap = "\n"
+
+    def _cut(self, margin: str, text: str, starts: bool) -> Iterator[tuple[str, bool]]:
+        """Whitespace goes with the line after it, or at the end with the last."""
+        lines = (line[0] for line in LINE.finditer(text))
         if self.options.split_sentences:
             lines = (sentence for line in lines for sentence in split_sentences(line))
-        for index, text in enumerate(filter(None, map(str.strip, lines))):
-            yield Line(text, index == 0)
+        held, gap = "", [margin]
+        for line in lines:
+            gap.append(line)
+            if line and not line.isspace():
+                if held:
+                    yield held, starts
+                    starts = False
+                held, gap = "".join(gap), []
+        if held:
+            yield held + "".join(gap), starts
+
+
+class SpacedReader(CorpusReader):
+    """The lines of documents, with their whitespace."""
+
+    def read(self, source: Source) -> Iterator[Line]:
+        return itertools.starmap(Line, DocumentsReader(self.options).spaced_lines(source))
 
 
 def split_sentences(text: str) -> Iterator[str]:

@@ -11,10 +11,11 @@ import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from uer.corpus.passages import LinesAlone, Passage, encode_passages
 from uer.corpus.reader import Line
 from uer.data.schema import Schema
 from uer.errors import RunError
@@ -25,6 +26,8 @@ CHUNK_CHARACTERS = 2**20
 CHARACTERS_PER_LINE = 32  # What a line costs besides its text, so that short ones are bounded too.
 PR_SET_PDEATHSIG = 1
 
+Text = TypeVar("Text", Line, Passage)
+
 _worker_schema: Schema
 
 
@@ -34,13 +37,17 @@ class Chunk:
     word_lengths: np.ndarray
     """Tokens in each tagged word."""
     unknown: int
+    alone: LinesAlone | None = None
 
 
-def chunks_of(lines: Iterable[Line]) -> Iterator[list[Line]]:
+def chunks_of(lines: Iterable[Text]) -> Iterator[list[Text]]:
     chunk, size = [], 0
     for line in lines:
         chunk.append(line)
-        size += len(line.text) + CHARACTERS_PER_LINE
+        if isinstance(line, Passage):  # It is tokenized twice: whole, and line by line.
+            size += 2 * sum(len(text) + CHARACTERS_PER_LINE for text in line.lines)
+        else:
+            size += len(line.text) + CHARACTERS_PER_LINE
         if size >= CHUNK_CHARACTERS:
             yield chunk
             chunk, size = [], 0
@@ -65,6 +72,11 @@ def _encode(schema: Schema, texts: list[Any], is_target: np.ndarray, tagged: boo
     return Chunk(Encoded(ids, starts, lengths), np.empty(0), unknown)
 
 
+def _encode_passages(schema: Schema, passages: list[Passage]) -> Chunk:
+    encoded, alone = encode_passages(schema.tokenizer, passages)
+    return Chunk(encoded, np.empty(0), _unknown(schema.tokenizer, encoded), alone)
+
+
 def _interleave(first: np.ndarray, second: np.ndarray, is_second: np.ndarray) -> np.ndarray:
     both = np.empty(len(is_second), first.dtype)
     both[~is_second], both[is_second] = first, second
@@ -75,25 +87,29 @@ def _unknown(tokenizer: Tokenizer, encoded: Encoded) -> int:
     return int(np.count_nonzero(encoded.ids == tokenizer.special.get("unk", -1)))
 
 
-def _job(lines: list[Line]) -> tuple[list[Any], np.ndarray, bool]:
+def _job(lines: list[Any]) -> tuple[Any, ...]:
+    """A function, and its arguments after the schema."""
+    if isinstance(lines[0], Passage):
+        return _encode_passages, lines
     is_target = np.fromiter((line.is_target for line in lines), bool, len(lines))
     tagged = bool(lines[0].tags)
-    return [line.tagged_words() if tagged else line.text for line in lines], is_target, tagged
+    texts = [line.tagged_words() if tagged else line.text for line in lines]
+    return _encode, texts, is_target, tagged
 
 
 def encode_chunks(
-    chunks: Iterable[list[Line]], schema: Schema, processes: int, plugins: list[str]
-) -> Iterator[tuple[list[Line], Chunk]]:
+    chunks: Iterable[list[Text]], schema: Schema, processes: int, plugins: list[str]
+) -> Iterator[tuple[list[Text], Chunk]]:
     """In corpus order, so the result does not depend on the number of processes."""
     pool: concurrent.futures.Executor
     encode: Callable[..., Chunk]
     if processes == 1:  # Reading goes on while a tokenizer's library works.
-        pool, encode = concurrent.futures.ThreadPoolExecutor(1), functools.partial(_encode, schema)
+        pool, encode = concurrent.futures.ThreadPoolExecutor(1), functools.partial(_run, schema)
     else:
         context, setup = multiprocessing.get_context("spawn"), (schema.state(), plugins)
         pool = concurrent.futures.ProcessPoolExecutor(processes, context, _start_worker, setup)
-        encode = _encode_in_worker
-    pending: collections.deque[tuple[list[Line], concurrent.futures.Future[Chunk]]]
+        encode = _run_in_worker
+    pending: collections.deque[tuple[list[Text], concurrent.futures.Future[Chunk]]]
     pending = collections.deque()
     try:
         for lines in chunks:
@@ -120,5 +136,9 @@ def _start_worker(schema: dict[str, object], plugins: list[str]) -> None:
     _worker_schema = Schema.from_state(schema)
 
 
-def _encode_in_worker(texts: list[str], is_target: np.ndarray, tagged: bool) -> Chunk:
-    return _encode(_worker_schema, texts, is_target, tagged)
+def _run(schema: Schema, encode: Callable[..., Chunk], *arguments: Any) -> Chunk:
+    return encode(schema, *arguments)
+
+
+def _run_in_worker(*job: Any) -> Chunk:
+    return _run(_worker_schema, *job)

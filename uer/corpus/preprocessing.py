@@ -3,23 +3,29 @@
 import dataclasses
 import json
 import os
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
 from uer import storage
-from uer.corpus.encoding import chunks_of, encode_chunks
+from uer.corpus.documents import DocumentsReader, SpacedReader
+from uer.corpus.encoding import Chunk, Text, chunks_of, encode_chunks
 from uer.corpus.files import Corpus
-from uer.corpus.sampling import CorpusSample
+from uer.corpus.passages import joins_plainly, passages_of
+from uer.corpus.sampling import CorpusSample, reader_for_learning
+from uer.corpus.separators import SeparatorCount
 from uer.corpus.sources import SourceOptions
-from uer.corpus.writer import DatasetWriter
+from uer.corpus.writer import DatasetWriter, PassageWriter
 from uer.data.dataset import Dataset
 from uer.data.schema import Schema
 from uer.errors import RunError, UerError
 from uer.plugins import outside, plugins_for_children, source_digest
 from uer.registry import READERS, TOKENIZERS
-from uer.settings import Settings, given_names, names_of, option, values_of
+from uer.settings import Settings, flags_of, given_names, names_of, option, values_of
+from uer.text.base import Tokenizer
 from uer.text.choice import TargetTokenizerOptions, TokenizerChoice
 
 MOST_UNKNOWN = 0.5
@@ -83,11 +89,26 @@ class Preprocessing:
         """False if it reads a pipe, a folder or a hub name, whose changes no signature shows."""
         return all(file.is_file() for file in self._files)
 
-    def signature(self, schema: Schema | None) -> str:
-        """Changes whenever the dataset would, if the job is repeatable."""
+    @property
+    def reads_only_files(self) -> bool:
+        """Whether the signature shows every change to the corpus, if not to a tokenizer."""
+        return all(file.is_file() for file in self.corpus.files)
+
+    def signature(self, schema: Schema | None, like: str = "") -> str:
+        """Changes whenever the dataset would, if the job is repeatable.
+
+        Options at their defaults are left out, so that a new option changes no signature. Those
+        that the signature `like` lists are kept, so that the two compare.
+        """
+
+        def listed(options: Any) -> dict[str, Any]:
+            usual = {flag.name: flag.default for flag in flags_of(options.__class__)}
+            values = values_of(options).items()
+            return {n: value for n, value in values if value != usual[n] or f'"{n}":' in like}
+
         values = [
-            values_of(self.corpus.options, self.reader.options),
-            *map(dataclasses.asdict, self._choices),
+            listed(self.corpus.options) | listed(self.reader.options),
+            *({"name": each.name, "options": listed(each.options)} for each in self._choices),
         ]
         stamps = [
             (str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in self._files if f.is_file()
@@ -104,9 +125,6 @@ class Preprocessing:
         own = destination.resolve()
         self.corpus.files = [file for file in self.corpus.files if file.resolve() != own]
         name, schema = self.name, self._with_chosen_tokenizers(schema)
-        processes = self.options.processes_num or self._default_processes()
-        classes = [type(schema.tokenizer), type(schema.target_tokenizer)]
-        plugins = plugins_for_children(classes, "processes_num") if processes > 1 else []
         bar = tqdm(
             desc="Tokenizing",
             total=self.corpus.size,
@@ -116,11 +134,7 @@ class Preprocessing:
         )
         try:
             with bar:
-                writer = DatasetWriter(folder, schema)
-                chunks = chunks_of(writer.read(self.corpus, self.reader))
-                for lines, chunk in encode_chunks(chunks, schema, processes, plugins):
-                    writer.add(lines, chunk)
-                    bar.update(self.corpus.bytes_read - bar.n)
+                writer = self._written(schema, folder, bar)
                 dataset = Dataset(writer.finish(self.layout, self.corpus.left_out), name)
                 dataset.schema = dataclasses.replace(schema, names=dataset.schema.names)
         except OSError as error:
@@ -140,13 +154,45 @@ class Preprocessing:
             )
         return dataset
 
-    def _with_chosen_tokenizers(self, given: Schema | None) -> Schema:
-        def sample(is_target: bool | None) -> CorpusSample:
-            return CorpusSample(self.corpus, self.reader, is_target)
+    def _written(self, schema: Schema, folder: Path, bar: tqdm) -> DatasetWriter:
+        processes = self.options.processes_num or self._default_processes()
+        classes = [type(schema.tokenizer), type(schema.target_tokenizer)]
+        plugins = plugins_for_children(classes, "processes_num") if processes > 1 else []
 
-        target = self.target_choice.build(sample(True)) if self.target_choice else None
+        def encoded(texts: Iterable[Text]) -> Iterator[tuple[list[Text], Chunk]]:
+            for each in encode_chunks(chunks_of(texts), schema, processes, plugins):
+                yield each
+                bar.update(self.corpus.bytes_read - bar.n)
+
+        is_running_text = type(self.reader) is DocumentsReader
+        separators = SeparatorCount(schema.tokenizer)
+        is_plain = joins_plainly(
+            schema.tokenizer, is_running_text and self.reader.options.split_sentences
+        )
+        writer: DatasetWriter
+        if is_running_text and not is_plain:
+            writer = PassageWriter(folder, schema)
+            spaced = writer.read(self.corpus, SpacedReader(self.reader.options))
+            for passages, chunk in encoded(passages_of(spaced)):
+                writer.add_passages(passages, chunk)
+                separators.add(line for passage in passages for line in passage.lines)
+        else:
+            # No whitespace is known between a row's texts, so joining would run them together.
+            writer = DatasetWriter(folder, schema, keeps_texts_apart=not is_plain)
+            for lines, chunk in encoded(writer.read(self.corpus, self.reader)):
+                writer.add(lines, chunk)
+                separators.add([line.text for line in lines] if is_running_text else ())
+        self.corpus.findings |= separators.findings()
+        return writer
+
+    def _with_chosen_tokenizers(self, given: Schema | None) -> Schema:
+        def built(choice: TokenizerChoice, is_target: bool | None) -> Tokenizer:
+            reader = reader_for_learning(self.reader, choice.name)
+            return choice.build(CorpusSample(self.corpus, reader, is_target))
+
+        target = built(self.target_choice, True) if self.target_choice else None
         if self.choice:
-            return Schema(self.choice.build(sample(False if target else None)), target)
+            return Schema(built(self.choice, False if target else None), target)
         assert given
         return Schema(given.tokenizer.without_added(), target or given.own_target_tokenizer)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from uer.corpus.documents import DocumentsReader, SpacedReader
 from uer.corpus.encoding import CHARACTERS_PER_LINE, chunks_of
 from uer.corpus.files import Corpus
 from uer.corpus.reader import CorpusReader
@@ -11,6 +12,13 @@ from uer.errors import UerError
 
 MOST_CHARACTERS = 20_000_000
 LONGEST_LINE = 100_000
+LEARN_WHITESPACE = ("bpe", "char")
+
+
+def reader_for_learning(reader: CorpusReader, tokenizer_name: str) -> CorpusReader:
+    """A tokenizer that will encode the whitespace between lines must see it while it learns."""
+    spaced = type(reader) is DocumentsReader and tokenizer_name in LEARN_WHITESPACE
+    return SpacedReader(reader.options) if spaced else reader
 
 
 class CorpusSample:

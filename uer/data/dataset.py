@@ -20,6 +20,9 @@ class Dataset:
 
     A stretch of text is a `range` of token indices. Examples remember those indices as their
     `origin`, so any per-token column can be looked up for them.
+
+    Where whitespace has ids, a document holds those of its whole text, and `line` is a line's share
+    of them. `line_alone` has no whitespace at its ends, and may be a copy after the documents.
     """
 
     def __init__(self, content: dict[str, Any], name: str) -> None:
@@ -33,6 +36,12 @@ class Dataset:
         self.line_offsets: np.ndarray = content["line_offsets"].numpy()
         self.record_offsets: np.ndarray = content["record_offsets"].numpy()
         self.records = Ranges(np.array([0]), np.array([len(self.record_offsets) - 1]))
+        self.joins_lines: bool = content.get("joins_lines", True)
+        """False if a record's texts would run into each other without a separator."""
+        self.has_whole_text = "alone_lengths" in content
+        if self.has_whole_text:
+            self._alone_lengths: np.ndarray = content["alone_lengths"].numpy()
+            self._copy_offsets: np.ndarray = content["copy_offsets"].numpy()
         self._word_start_bits: np.ndarray = content["word_starts"].numpy()
         columns = content["labels"] | content["tags"]
         self._columns = {name: column.numpy() for name, column in columns.items()}
@@ -71,6 +80,12 @@ class Dataset:
             view._renumbered[column] = np.array([ids[name] for name in own])
         return view
 
+    @property
+    def lacks_whitespace(self) -> bool:
+        """Whether format 1 dropped whitespace between lines that the tokenizer has ids for."""
+        is_old = self.content.get("format") == 1 and self.layout == "documents"
+        return is_old and self.schema.tokenizer.encodes_whitespace
+
     @functools.cached_property
     def lines(self) -> Ranges:
         return self.records.mapped(self.record_offsets)
@@ -87,12 +102,24 @@ class Dataset:
     def line(self, line: int) -> range:
         return range(self.line_offsets.item(line), self.line_offsets.item(line + 1))
 
+    def line_alone(self, line: int) -> range:
+        return range(*map(int, self.bounds_alone(line))) if self.has_whole_text else self.line(line)
+
+    def bounds_alone(self, lines: int | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where each of these lines starts and stops when it is taken alone."""
+        starts = self.line_offsets[lines].astype(np.int64)
+        if not self.has_whole_text:
+            return starts, self.line_offsets[lines + 1].astype(np.int64)
+        copies = self._copy_offsets[lines]
+        starts = np.where(self._copy_offsets[lines + 1] > copies, copies, starts)
+        return starts, starts + self._alone_lengths[lines]
+
     def lines_of(self, record: int) -> range:
         return range(self.record_offsets.item(record), self.record_offsets.item(record + 1))
 
     def texts(self, record: int) -> list[range]:
-        """The tokens of each of a record's lines."""
-        return [self.line(line) for line in self.lines_of(record)]
+        """The tokens of each of a record's lines, taken alone."""
+        return [self.line_alone(line) for line in self.lines_of(record)]
 
     def document(self, record: int) -> range:
         """The tokens of a whole record."""
@@ -100,13 +127,21 @@ class Dataset:
         return range(self.line_offsets.item(lines.start), self.line_offsets.item(lines.stop))
 
     def line_at(self, token: int) -> int:
-        return _holder(self.line_offsets, token)
+        is_copy = self.has_whole_text and token >= self._copy_offsets.item(0)
+        return _holder(self._copy_offsets if is_copy else self.line_offsets, token)
 
     def record_of(self, line: int) -> int:
         return _holder(self.record_offsets, line)
 
     def ids(self, span: range) -> np.ndarray:
         return self.tokens[span.start : span.stop].astype(np.int64)
+
+    def reference(self, record: int) -> str | None:
+        """A record's target text as it was written, if the dataset holds that."""
+        if not (stored := self.content.get("references")):
+            return None
+        start, stop = stored["offsets"][record : record + 2].tolist()
+        return stored["text"][start:stop].numpy().tobytes().decode()
 
     def label(self, column: str, record: int | np.ndarray) -> np.ndarray:
         """A record's label: a number, or an index into `schema.names[column]`."""

@@ -23,10 +23,11 @@ class LengthOptions:
     min_words: int = option(0, "leave out texts of fewer words", minimum=0, maximum=10**12)
 
     def keeps(self, dataset: Dataset, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-        """Which of these stretches of tokens, given in corpus order, pass the filters."""
+        """Which of these stretches of tokens, which do not overlap, pass the filters."""
         kept = (stops - starts >= self.min_length) & (stops - starts <= (self.max_length or np.inf))
         if self.min_words:
-            kept &= _word_counts(dataset, starts, stops) >= self.min_words
+            order = np.lexsort((stops, starts))
+            kept[order] &= _word_counts(dataset, starts[order], stops[order]) >= self.min_words
         return kept
 
 
@@ -62,10 +63,12 @@ class Texts:
         return self.dataset.line_offsets[lines].astype(np.int64)
 
     def bounds(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if not self.whole_records:
+            return self.dataset.bounds_alone(units)
         return self.first_token(units), self.first_token(units + 1)
 
     def span(self, unit: int) -> range:
-        return self.dataset.document(unit) if self.whole_records else self.dataset.line(unit)
+        return self.dataset.document(unit) if self.whole_records else self.dataset.line_alone(unit)
 
 
 class Row(NamedTuple):

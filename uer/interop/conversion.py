@@ -60,7 +60,7 @@ def names_examples(path: str) -> bool:
 class Conversion:
     """Files for one target that become one dataset. They hold bare ids, and so need a schema."""
 
-    is_repeatable = True
+    is_repeatable = reads_only_files = True
 
     def __init__(self, paths: Sequence[str], targets: Sequence[str] = ()) -> None:
         """The run's `targets` decide where a file could have been made for either of two."""
@@ -78,8 +78,8 @@ class Conversion:
             return tfrecord.open_tfrecord(path)
         return datasets.open_pickles(path, self.targets)
 
-    def signature(self, schema: Schema) -> str:
-        """Changes whenever the dataset would."""
+    def signature(self, schema: Schema, like: str = "") -> str:
+        """Changes whenever the dataset would. It lists no options, so `like` changes nothing."""
         stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in self.files]
         tokenizers = schema.tokenizer, schema.target_tokenizer
         return json.dumps([self.defaults, stamps, [each.fingerprint for each in tokenizers]])

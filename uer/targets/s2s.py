@@ -54,7 +54,13 @@ class S2sDataLoader(uer.RecordDataLoader):
         cut = (
             f"{sources:,} sources are cut to --seq_length, {targets:,} targets to --tgt_seq_length"
         )
-        return super().notes() + ([cut] if sources or targets else [])
+        notes = super().notes() + ([cut] if sources or targets else [])
+        if self.options.bleu and self.dataset.reference(0) is None:
+            notes.append(
+                "it holds no references as written, so its BLEU is against the tokenizer's "
+                "spelling, and too high; preprocess the corpus again"
+            )
+        return notes
 
 
 class S2sLoss(uer.DecoderLoss):
@@ -75,23 +81,26 @@ class S2sTrainer(uer.Trainer):
         return {"perplexity": perplexity(metrics["loss_s2s"])}
 
     def evaluate(self, loader: S2sDataLoader, outcomes: uer.Outcomes) -> dict[str, float]:
-        """Both sides are compared as the tokenizer spells them, so perhaps in lower case."""
         if not self.options.bleu:
             return {}
         import sacrebleu
 
         dataset, decode = loader.dataset, self.loss.schema.target_tokenizer.decode
         options = uer.GenerationOptions(max_new_tokens=loader.target_length)
-        pairs = sorted(
-            (dataset.texts(loader.records[i]) for i in range(len(loader))), key=lambda p: len(p[0])
+        records = sorted(
+            (loader.records[i] for i in range(len(loader))), key=lambda r: len(dataset.texts(r)[0])
         )
+        pairs = [*map(dataset.texts, records)]
         written: list[str] = []
         for start in range(0, len(pairs), options.batch_size):
             prompts = [
                 loader.source(source) for source, _ in pairs[start : start + options.batch_size]
             ]
             written += map(decode, self.loss.generate_ids(self.encoder, prompts, options))
-        references = [decode(dataset.ids(target)) for _, target in pairs]
+        references = [
+            dataset.reference(record) or decode(dataset.ids(target))
+            for record, (_, target) in zip(records, pairs, strict=True)
+        ]
         is_chinese = sum(bool(HAN.search(text)) for text in references) > len(pairs) / 2
         bleu = sacrebleu.BLEU(tokenize="zh" if is_chinese else "13a", force=True)
         return {"bleu": bleu.corpus_score(written, [references]).score}

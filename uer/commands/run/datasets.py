@@ -76,6 +76,8 @@ class Input(NamedTuple):
     file: DatasetFile
     schema: Schema | None = None
     """The finished tokenizers for a job. Held-out data gets those of the training data instead."""
+    resumes: bool = False
+    """Whether the command is being read as the run that is already at its output path."""
 
 
 @dataclass(frozen=True)
@@ -124,13 +126,17 @@ class Inputs:
             used |= held_out[-1].used_flags
 
         output = settings.take(OutputOptions).output_model_path
+        resumes = settings.has_layer(Origin.RESUMED)
         return cls(
             named,
             [
-                Input(each, _file(each, f"{output}.dataset", i), schema)
+                Input(each, _file(each, f"{output}.dataset", i), schema, resumes)
                 for i, (each, schema) in enumerate(training)
             ],
-            [Input(each, _file(each, f"{output}.valid", i)) for i, each in enumerate(held_out)],
+            [
+                Input(each, _file(each, f"{output}.valid", i), None, resumes)
+                for i, each in enumerate(held_out)
+            ],
             used,
         )
 

@@ -23,6 +23,11 @@ from uer.training.data import RunData
 from uer.training.identity import Identity, component_classes
 from uer.training.spec import RunSpec
 
+LOST_WHITESPACE = (
+    "release 0.1.0 made it without line breaks and indentation, so joined lines run together; "
+    "preprocess the corpus again for a new run"
+)
+
 
 class DatasetStore:
     """Makes each dataset once, and holds it in scratch files until every check has passed."""
@@ -40,7 +45,7 @@ class DatasetStore:
         # An earlier run may have left it, or an earlier stage of this command saved it.
         with contextlib.suppress(UerError):
             stored = input.file.open()
-            if job.is_repeatable and stored.content.get("signature") == signature:
+            if _is_reusable(stored, job, schema, input.resumes):
                 return stored
         if (path, signature) not in self._made:
             _require_made_by_a_run(path)
@@ -54,6 +59,16 @@ class DatasetStore:
             storage.save(path, "dataset", content)
         self._made.clear()
         self.unsaved.clear()
+
+
+def _is_reusable(stored: Dataset, job: Any, schema: Schema | None, resumes: bool) -> bool:
+    signature = stored.content.get("signature", "")
+    if signature != job.signature(schema, like=signature):
+        return False
+    if stored.content["format"] > 1:
+        return job.is_repeatable
+    # Format 1 lost whitespace and references. Its own run needs it, since it cannot be made again.
+    return resumes and job.reads_only_files
 
 
 class Prepared(NamedTuple):
@@ -82,6 +97,8 @@ def prepare(spec: RunSpec, inputs: Inputs, store: DatasetStore) -> Prepared:
     for dataset in (*training, *held_out):
         left_out = dataset.summary["left_out"].items()
         notes += [f"{dataset.name}: left out {count:,} {what}" for what, count in left_out]
+        if dataset.lacks_whitespace:
+            notes.append(f"{dataset.name}: {LOST_WHITESPACE}")
     spec = dataclasses.replace(
         spec,
         datasets=tuple(each.file for each in inputs.training),
