@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 import uer
 from uer.data.dataset import Dataset
@@ -29,7 +30,10 @@ def first_document():
     return dataset.schema.tokenizer.decode(dataset.ids(dataset.document(0)))
 
 
-def test_the_run_resumes_on_the_dataset_that_it_began_with():
+@pytest.mark.parametrize("is_signed", [True, False])
+def test_the_run_resumes_on_the_dataset_that_it_began_with(is_signed):
+    if not is_signed:  # As under a tokenizer from a folder or the hub.
+        torch.save(torch.load(CACHED, weights_only=True) | {"signature": None}, CACHED)
     uer.pretrain(**COMMAND)
     log = Path("model.bin.logs/train.log").read_text()
     assert "at step 2" in log
@@ -38,7 +42,7 @@ def test_the_run_resumes_on_the_dataset_that_it_began_with():
 
 
 def test_the_run_does_not_resume_on_a_changed_corpus():
-    os.utime("corpus.txt")
+    Path("corpus.txt").write_text("We came in.\n  It snowed.\n")
     with pytest.raises(uer.UerError, match="the training data differs"):
         uer.pretrain(**COMMAND)
 

@@ -1,5 +1,6 @@
 """From a corpus to a dataset: read, choose or learn a tokenizer, encode, and gather."""
 
+import copy
 import dataclasses
 import json
 import os
@@ -53,6 +54,8 @@ class CorpusOptions:
 class Preprocessing:
     """One corpus, and all that decides its dataset apart from any tokenizers that it is given."""
 
+    keeps_whitespace = True
+
     def __init__(
         self,
         settings: Settings,
@@ -89,11 +92,6 @@ class Preprocessing:
         """False if it reads a pipe, a folder or a hub name, whose changes no signature shows."""
         return all(file.is_file() for file in self._files)
 
-    @property
-    def reads_only_files(self) -> bool:
-        """Whether the signature shows every change to the corpus, if not to a tokenizer."""
-        return all(file.is_file() for file in self.corpus.files)
-
     def signature(self, schema: Schema | None, like: str = "") -> str:
         """Changes whenever the dataset would, if the job is repeatable.
 
@@ -118,6 +116,14 @@ class Preprocessing:
         return json.dumps(
             [self.layout, values, stamps, given, [*map(source_digest, outside(classes))]]
         )
+
+    def gave(self, old: Dataset, schema: Schema | None, destination: Path, quiet: bool) -> bool:
+        """Whether this job gives a dataset of format 1, if whitespace is dropped as it was then."""
+        if not all(file.is_file() for file in self.corpus.files):
+            return False  # A pipe must be left for the real job.
+        job = copy.copy(self)
+        job.keeps_whitespace = False
+        return job.build(schema, destination, quiet).fingerprint == old.fingerprint
 
     def build(self, schema: Schema | None, destination: Path, quiet: bool) -> Dataset:
         """The dataset, held in nameless scratch files beside its destination until it is saved."""
@@ -166,7 +172,7 @@ class Preprocessing:
 
         is_running_text = type(self.reader) is DocumentsReader
         separators = SeparatorCount(schema.tokenizer)
-        is_plain = joins_plainly(
+        is_plain = not self.keeps_whitespace or joins_plainly(
             schema.tokenizer, is_running_text and self.reader.options.split_sentences
         )
         writer: DatasetWriter
@@ -187,7 +193,9 @@ class Preprocessing:
 
     def _with_chosen_tokenizers(self, given: Schema | None) -> Schema:
         def built(choice: TokenizerChoice, is_target: bool | None) -> Tokenizer:
-            reader = reader_for_learning(self.reader, choice.name)
+            reader = self.reader
+            if self.keeps_whitespace:
+                reader = reader_for_learning(reader, choice.name)
             return choice.build(CorpusSample(self.corpus, reader, is_target))
 
         target = built(self.target_choice, True) if self.target_choice else None

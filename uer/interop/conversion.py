@@ -60,7 +60,7 @@ def names_examples(path: str) -> bool:
 class Conversion:
     """Files for one target that become one dataset. They hold bare ids, and so need a schema."""
 
-    is_repeatable = reads_only_files = True
+    is_repeatable = True
 
     def __init__(self, paths: Sequence[str], targets: Sequence[str] = ()) -> None:
         """The run's `targets` decide where a file could have been made for either of two."""

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from uer import storage
 from uer.commands.run.datasets import SAMPLE_NOTE, Input, Inputs
+from uer.corpus.preprocessing import Preprocessing
 from uer.data.dataset import Dataset
 from uer.data.schema import Schema
 from uer.errors import UerError
@@ -45,7 +46,7 @@ class DatasetStore:
         # An earlier run may have left it, or an earlier stage of this command saved it.
         with contextlib.suppress(UerError):
             stored = input.file.open()
-            if _is_reusable(stored, job, schema, input.resumes):
+            if _is_reusable(stored, input, schema, quiet):
                 return stored
         if (path, signature) not in self._made:
             _require_made_by_a_run(path)
@@ -61,14 +62,18 @@ class DatasetStore:
         self.unsaved.clear()
 
 
-def _is_reusable(stored: Dataset, job: Any, schema: Schema | None, resumes: bool) -> bool:
-    signature = stored.content.get("signature", "")
-    if signature != job.signature(schema, like=signature):
-        return False
+def _is_reusable(stored: Dataset, input: Input, schema: Schema | None, quiet: bool) -> bool:
+    job: Any = input.origin
+    signature = stored.content.get("signature") or ""
+    is_same = job.is_repeatable and signature == job.signature(schema, like=signature)
     if stored.content["format"] > 1:
-        return job.is_repeatable
-    # Format 1 lost whitespace and references. Its own run needs it, since it cannot be made again.
-    return resumes and job.reads_only_files
+        return is_same
+    # Format 1 lost whitespace and references, so it serves only the run that began with it.
+    if not input.resumes:
+        return False
+    return is_same or (
+        isinstance(job, Preprocessing) and job.gave(stored, schema, input.file.path, quiet)
+    )
 
 
 class Prepared(NamedTuple):
