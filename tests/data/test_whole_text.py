@@ -167,8 +167,22 @@ def test_plain_prose_is_stored_once():
 
 def test_a_rows_texts_are_not_joined_where_they_would_run_together():
     rows = [{"text": "came in.", "text_b": "We went", "label": label} for label in "aabb"]
-    assert not uer.preprocess(rows, layout="labelled", tokenizer="bpe").joins_lines
-    assert uer.preprocess(rows, layout="labelled").joins_lines
+    for tokenizer, examples in (("bpe", 8), ("bert", 4)):
+        dataset = uer.preprocess(rows, layout="labelled", tokenizer=tokenizer)
+        assert len(epoch(dataset, "lm", full_sentences=True)) == examples
+        (packed,) = epoch(dataset, "lm", packing=True)
+        assert packed.tokens.tolist().count(SPECIAL.index("[SEP]")) == examples
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "flag", "name"), [("char", "vocab_path", "v.txt"), ("bpe", None, "v.json")]
+)
+def test_a_written_vocabulary_keeps_its_whitespace(tokenizer, flag, name):
+    typed = {"corpus_path": write("c.txt", f"{CODE}\n\tx\n" * 3), "tokenizer": tokenizer}
+    uer.vocab(**typed, output_path=name)
+    learned = uer.preprocess(**typed).tokens.tolist()
+    typed |= {flag: name} if flag else {"tokenizer": "huggingface", "tokenizer_path": name}
+    assert uer.preprocess(**typed).tokens.tolist() == learned
 
 
 @pytest.mark.parametrize("tokenizer", ["bert", "bpe"])

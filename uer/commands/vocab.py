@@ -12,7 +12,7 @@ from uer.commands.inspect import Rows, table
 from uer.corpus.encoding import chunks_of
 from uer.corpus.files import Corpus
 from uer.corpus.reader import Line
-from uer.corpus.sampling import CorpusSample
+from uer.corpus.sampling import CorpusSample, reader_for_learning
 from uer.corpus.sources import SourceOptions
 from uer.errors import UerError
 from uer.interop.loading import open_schema
@@ -66,11 +66,16 @@ def vocab(**typed: Any) -> str:
         raise UerError("Learning tokens needs a --corpus_path. Or give a vocabulary to start from.")
     if (learns or options.extend_by or options.merge_with) and not options.output_path:
         raise UerError("Say where to write the new vocabulary with --output_path.")
+    given = None if choice else open_schema(str(options.tokenizer_from)).tokenizer
+    if given and given.encodes_whitespace:
+        reader = reader_for_learning(reader, "bpe")
+    elif choice:
+        reader = reader_for_learning(reader, choice.name)
     sample = list(CorpusSample(Corpus(source), reader)) if source.corpus_path else []
 
-    first = tokenizer = (
-        choice.build(sample) if choice else open_schema(str(options.tokenizer_from)).tokenizer
-    )
+    first = choice.build(sample) if choice else given
+    assert first
+    tokenizer = first
     for path in options.merge_with:
         tokenizer = merged(tokenizer, _read_like(first, path))
     if options.extend_by:

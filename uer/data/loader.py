@@ -140,7 +140,8 @@ class DataLoader:
     @property
     def whole_records(self) -> bool:
         """Whether a text is a whole record, and not one line."""
-        return self._text_options.full_sentences or self._text_options.packing
+        options = self._text_options
+        return (options.full_sentences or options.packing) and self.dataset.joins_lines
 
     @property
     def _text_options(self) -> TextOptions:

@@ -11,6 +11,7 @@ from uer.errors import UerError
 from uer.text.base import Tokenizer
 from uer.text.library import LibraryTokenizer
 from uer.text.tokenizers.sentencepiece import SentencePieceTokenizer
+from uer.text.vocabulary import LINE_BREAKS
 
 
 def settings_like(tokenizer: Tokenizer) -> dict[str, Any]:
@@ -83,5 +84,5 @@ def as_file(tokenizer: Tokenizer, name: str) -> tuple[bytes, dict[str, Any]]:
     settings = settings_like(tokenizer)
     if settings["tokenizer"] == "bpe":
         raise UerError("A BPE vocabulary needs its merges, so --output_path must end in .json.")
-    lines = "".join(f"{piece}\n" for piece in tokenizer.own_pieces())
+    lines = "".join(f"{LINE_BREAKS.get(piece, piece)}\n" for piece in tokenizer.own_pieces())
     return lines.encode(), {"vocab_path": name} | settings

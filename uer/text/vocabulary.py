@@ -11,6 +11,9 @@ from uer.settings import option
 from uer.text.base import SPECIAL_TOKENS, Encoded, Tokenizer
 from uer.text.files import read_lines
 
+# How a vocabulary file spells the characters that would end its lines.
+LINE_BREAKS = {"\n": "<0x0A>", "\r": "<0x0D>"}
+
 
 @dataclass
 class VocabularyOptions:

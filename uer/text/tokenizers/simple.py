@@ -9,6 +9,7 @@ from tokenizers import decoders, models, pre_tokenizers
 from uer.registry import register_tokenizer
 from uer.text.library import LibraryTokenizer
 from uer.text.vocabulary import (
+    LINE_BREAKS,
     VocabularyOptions,
     counted_vocabulary,
     special_ids,
@@ -44,6 +45,8 @@ class CharTokenizer(SimpleTokenizer):
 
     @staticmethod
     def new_backend(vocabulary: dict[str, int]) -> tokenizers.Tokenizer:
+        breaks = {spelling: character for character, spelling in LINE_BREAKS.items()}
+        vocabulary = {breaks.get(piece, piece): index for piece, index in vocabulary.items()}
         # BPE without merges gives single characters and still knows the words they are in.
         backend = tokenizers.Tokenizer(models.BPE(vocabulary, [], unk_token="[UNK]"))
         backend.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_next")
