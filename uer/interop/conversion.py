@@ -78,8 +78,8 @@ class Conversion:
             return tfrecord.open_tfrecord(path)
         return datasets.open_pickles(path, self.targets)
 
-    def signature(self, schema: Schema) -> str:
-        """Changes whenever the dataset would."""
+    def signature(self, schema: Schema, like: str = "") -> str:
+        """Changes whenever the dataset would. It lists no options, so `like` changes nothing."""
         stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in self.files]
         tokenizers = schema.tokenizer, schema.target_tokenizer
         return json.dumps([self.defaults, stamps, [each.fingerprint for each in tokenizers]])

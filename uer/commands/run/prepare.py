@@ -11,6 +11,7 @@ from torch import Tensor
 
 from uer import storage
 from uer.commands.run.datasets import SAMPLE_NOTE, Input, Inputs
+from uer.corpus.preprocessing import Preprocessing
 from uer.data.dataset import Dataset
 from uer.data.schema import Schema
 from uer.errors import UerError
@@ -22,6 +23,11 @@ from uer.training.checkpoints import Found, RunFiles
 from uer.training.data import RunData
 from uer.training.identity import Identity, component_classes
 from uer.training.spec import RunSpec
+
+LOST_WHITESPACE = (
+    "release 0.1.0 made it without line breaks and indentation, so joined lines run together; "
+    "preprocess the corpus again for a new run"
+)
 
 
 class DatasetStore:
@@ -40,7 +46,7 @@ class DatasetStore:
         # An earlier run may have left it, or an earlier stage of this command saved it.
         with contextlib.suppress(UerError):
             stored = input.file.open()
-            if job.is_repeatable and stored.content.get("signature") == signature:
+            if _is_reusable(stored, input, schema, quiet):
                 return stored
         if (path, signature) not in self._made:
             _require_made_by_a_run(path)
@@ -54,6 +60,20 @@ class DatasetStore:
             storage.save(path, "dataset", content)
         self._made.clear()
         self.unsaved.clear()
+
+
+def _is_reusable(stored: Dataset, input: Input, schema: Schema | None, quiet: bool) -> bool:
+    job: Any = input.origin
+    signature = stored.content.get("signature") or ""
+    is_same = job.is_repeatable and signature == job.signature(schema, like=signature)
+    if stored.content["format"] > 1:
+        return is_same
+    # Format 1 lost whitespace and references, so it serves only the run that began with it.
+    if not input.resumes:
+        return False
+    return is_same or (
+        isinstance(job, Preprocessing) and job.gave(stored, schema, input.file.path, quiet)
+    )
 
 
 class Prepared(NamedTuple):
@@ -82,6 +102,8 @@ def prepare(spec: RunSpec, inputs: Inputs, store: DatasetStore) -> Prepared:
     for dataset in (*training, *held_out):
         left_out = dataset.summary["left_out"].items()
         notes += [f"{dataset.name}: left out {count:,} {what}" for what, count in left_out]
+        if dataset.lacks_whitespace:
+            notes.append(f"{dataset.name}: {LOST_WHITESPACE}")
     spec = dataclasses.replace(
         spec,
         datasets=tuple(each.file for each in inputs.training),
