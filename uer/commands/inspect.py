@@ -24,6 +24,7 @@ from uer.registry import TARGETS
 from uer.settings import Origin, Settings, names_of, option
 from uer.storage.metrics import as_json
 from uer.text.base import SPECIAL_TOKENS, Tokenizer
+from uer.training.plan import printable, what_was_read
 
 MOST_MEASURED, SAMPLED_FOR_LABELS = 1_000_000, 32
 POSITIONAL = "path"
@@ -79,7 +80,7 @@ def main(path: tuple[str, ...] = (), **typed: Any) -> None:
 
 def table(rows: Rows) -> str:
     width = max(len(label) for label, _ in rows)
-    return "\n".join(f"{label:<{width}}  {text}" for label, text in rows)
+    return "\n".join(printable(f"{label:<{width}}  {text}") for label, text in rows)
 
 
 def summary(dataset: Dataset) -> Rows:
@@ -87,7 +88,8 @@ def summary(dataset: Dataset) -> Rows:
     left_out = ", ".join(f"{count:,} {what}" for what, count in counts["left_out"].items())
     return [
         ("dataset", f"{dataset.name} ({dataset.layout} layout)"),
-        *_schema_rows(dataset.schema),
+        *what_was_read(dataset),
+        *_tokenizer_rows(dataset.schema),
         ("documents" if dataset.layout == "documents" else "records", f"{counts['records']:,}"),
         ("lines", f"{counts['lines']:,}"),
         ("tokens", f"{counts['tokens']:,}"),
@@ -96,9 +98,13 @@ def summary(dataset: Dataset) -> Rows:
     ]
 
 
-def _schema_rows(schema: Schema) -> Rows:
+def _tokenizer_rows(schema: Schema) -> Rows:
     tokenizers = {"tokenizer": schema.tokenizer, "target tokenizer": schema.own_target_tokenizer}
-    rows = [(role, t.description()) for role, t in tokenizers.items() if t]
+    return [(role, t.description()) for role, t in tokenizers.items() if t]
+
+
+def _schema_rows(schema: Schema) -> Rows:
+    rows = _tokenizer_rows(schema)
     for column, names in schema.names.items():
         rows.append(
             (column, f"{len(names):,} values: {', '.join(names[:10])}{', ...' * (len(names) > 10)}")

@@ -1,15 +1,53 @@
 """The plan: what a run says before it starts."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 
+from uer.data.dataset import Dataset
+from uer.data.ranges import BLOCK
 from uer.training.data import RunData
 from uer.training.spec import RunSpec
 
 Lines = list[tuple[str, str]]
 """A label and a text for each."""
+MOST_CLASSES_SHOWN, LONGEST_CLASS_SHOWN = 50, 60
+# Control characters, line separators, and what reverses the direction of the text after it.
+UNPRINTABLE = re.compile("[\\0-\\x1f\\x7f-\\x9f\\u2028-\\u202e\\u2066-\\u2069\\ud800-\\udfff]")
+
+
+def printable(text: str) -> str:
+    """Users' text on one line, with nothing in it that a terminal would obey."""
+    return UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def what_was_read(dataset: Dataset) -> Lines:
+    """What reading the corpus showed, and the classes with their counts in the whole dataset."""
+    lines = list(dataset.summary.get("findings", {}).items())
+    for column, names in dataset.content["names"].items():
+        counts = _class_counts(dataset, column)
+        shown = sorted(np.argsort(-counts, kind="stable")[:MOST_CLASSES_SHOWN])
+        classes = ", ".join(f"{names[i][:LONGEST_CLASS_SHOWN]} ({counts[i]:,})" for i in shown)
+        lines.append(
+            (column, f"{len(names):,} values: {classes}{', ...' * (len(names) > len(shown))}")
+        )
+    return lines
+
+
+def _class_counts(dataset: Dataset, column: str) -> np.ndarray:
+    """Of records for a label, and of words for a tag."""
+    content = dataset.content
+    ids = (content["labels"] | content["tags"])[column].numpy()
+    counts = np.zeros(len(content["names"][column]), np.int64)
+    for start in range(0, len(ids), BLOCK):
+        block = ids[start : start + BLOCK]
+        if column in content["tags"]:
+            block = block[dataset.word_starts(np.arange(start, start + len(block)))]
+        counts += np.bincount(block, minlength=len(counts))
+    return counts
 
 
 def parameter_count(network: torch.nn.Module) -> int:
@@ -25,7 +63,7 @@ def describe(
     optimizer = (
         "{optimizer}, peak rate {learning_rate:g}, {scheduler} schedule, {warmup:.0%} warm-up"
     )
-    return [
+    lines = [
         ("target", spec.architecture.objective.name),
         ("model", f"{model}, {sizes}"),
         ("device", _device(settings)),
@@ -35,6 +73,7 @@ def describe(
         ("optimizer", optimizer.format_map(settings)),
         ("output", spec.output.output_model_path),
     ]
+    return [(printable(label), printable(text)) for label, text in lines]
 
 
 def _device(settings: Mapping[str, Any]) -> str:
@@ -48,11 +87,16 @@ def _device(settings: Mapping[str, Any]) -> str:
 def _datasets(data: RunData) -> Lines:
     parts = [("data", examples) for examples in data.training]
     parts += [("held out", held.examples) for held in data.held_out]
-    lines = []
+    lines: Lines = []
+    described = set()
     for role, examples in parts:
         dataset = examples.builder.dataset
         sizes = f"{len(examples):,} examples, {dataset.token_count:,} tokens"
-        lines += [(role, f"{dataset.name}: {sizes}"), *(("note", n) for n in examples.notes())]
+        lines.append((role, f"{dataset.name}: {sizes}"))
+        if dataset.fingerprint not in described:  # A held-out part is of the same dataset.
+            described.add(dataset.fingerprint)
+            lines += what_was_read(dataset)
+        lines += [("note", note) for note in examples.notes()]
     return lines + [("note", note) for note in data.notes]
 
 
