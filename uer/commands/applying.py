@@ -9,14 +9,15 @@ from typing import Any, TypeVar
 from uer import storage
 from uer.commands.flags import headed, require_outputs_apart
 from uer.corpus.files import Corpus
-from uer.corpus.rows import LabelledOptions
-from uer.corpus.sources import SourceOptions
+from uer.corpus.packing import form_of
+from uer.corpus.sources import Format, SourceOptions
 from uer.errors import UerError
-from uer.inference.inputs import read_inputs
+from uer.inference.inputs import input_fields, read_inputs
 from uer.inference.model import Model, load
 from uer.inference.options import LoadOptions
-from uer.inference.outputs import write_lines
+from uer.inference.outputs import TABLES, require_format, table_lines, write_lines
 from uer.settings import Settings, names_of, option, values_of
+from uer.training.plan import printable
 
 T = TypeVar("T")
 
@@ -33,6 +34,7 @@ class InputOptions:
     )
     text_field: str | None = option(None, "the column that holds the text")
     text_b_field: str | None = option(None, "the column that holds a pair's second text")
+    corpus_format: Format = option("auto", "the format of the input; auto goes by its extension")
     encoding: str = option("utf-8", "the encoding of --test_path")
     prediction_path: str | None = option(
         None, "the file to write; by default standard output", names="output"
@@ -54,19 +56,32 @@ class InputOptions:
             storage.require_apart(path, "prediction_path", {"test_path": ["/dev/stdin"]})
         storage.require_replaceable(path, "prediction_path", self.overwrite)
 
-    def texts(self, model: Model, columns: Sequence[str] = ("text", "text_b")) -> Iterable[Any]:
+    def texts(
+        self, model: Model, columns: Sequence[str] = ("text", "text_b"), words: bool = False
+    ) -> Iterable[Any]:
+        """With `words`, a list in the file stays a list."""
         if self.text:
             return self.text
-        source = SourceOptions([self.test_path or "/dev/stdin"], encoding=self.encoding)
-        corpus = Corpus(source, can_skip=False)
-        return read_inputs(
-            corpus,
-            columns,
-            LabelledOptions(self.text_field, self.text_b_field),
-            model.settings.get("columns", {}),
-        )
+        source = SourceOptions([self.test_path or "/dev/stdin"], self.corpus_format, self.encoding)
+        fields = input_fields(columns, vars(self), model.settings, words)
+        pairs = model.settings.get("has_pairs", False)
+        return read_inputs(Corpus(source, can_skip=False), fields, pairs)
 
-    def write(self, lines: Iterable[str]) -> None:
+    @property
+    def _suffix(self) -> str:
+        return form_of(self.prediction_path or "")[0]
+
+    def write_rows(self, rows: Iterable[dict[str, Any]]) -> None:
+        self._write(table_lines(rows, self._suffix))
+
+    def write_texts(self, column: str, texts: Iterable[str | None]) -> None:
+        """A line for each, unless the path asks for a table."""
+        if self._suffix in TABLES:
+            self.write_rows({column: text} for text in texts)
+        else:
+            self._write(printable(text or "") for text in texts)
+
+    def _write(self, lines: Iterable[str]) -> None:
         if self.prediction_path:
             write_lines(lines, Path(self.prediction_path))
         else:
@@ -93,11 +108,14 @@ def as_function(method: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def prepare(typed: dict[str, Any], options: type[T]) -> tuple[Model, InputOptions, T]:
+def prepare(
+    typed: dict[str, Any], options: type[T], writes_matrix: bool = False
+) -> tuple[Model, InputOptions, T]:
     """For a command: every flag is judged before the model is loaded."""
     settings = Settings(typed)
     inputs, own = settings.take(InputOptions), settings.take(options)
     if inputs.prediction_path:
         require_outputs_apart(settings, headed(LoadOptions, InputOptions))
         inputs.require_writable(Path(inputs.prediction_path))
+        require_format(inputs.prediction_path, writes_matrix)
     return load_by(typed)[0], inputs, own

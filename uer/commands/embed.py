@@ -11,7 +11,7 @@ from uer.inference.options import (
     EmbedOptions,
     LoadOptions,
 )
-from uer.inference.outputs import write_matrix
+from uer.inference.outputs import one_for_each, write_matrix
 
 POSITIONAL = "text"
 embed = as_function(Model.embed)
@@ -24,7 +24,8 @@ def sections() -> Sections:
 def main(**typed: Any) -> None:
     if "prediction_path" not in typed:
         raise UerError("Name the .npy file to write with --prediction_path.")
-    model, inputs, options = prepare(typed, EmbedOptions)
+    model, inputs, options = prepare(typed, EmbedOptions, writes_matrix=True)
     width, path = model.encoder.hidden_size, Path(str(inputs.prediction_path))
-    count = write_matrix(model.stream_embed(inputs.texts(model), options), width, path)
+    vectors = one_for_each(inputs.texts(model), lambda each: model.stream_embed(each, options))
+    count = write_matrix(vectors, width, path)
     print(f"{path}: {count:,} x {width}")

@@ -9,6 +9,7 @@ from uer.inference.options import (
     FillOptions,
     LoadOptions,
 )
+from uer.inference.outputs import one_for_each
 
 POSITIONAL = "text"
 fill_mask = as_function(Model.fill_mask)
@@ -20,7 +21,11 @@ def sections() -> Sections:
 
 def main(**typed: Any) -> None:
     model, inputs, options = prepare(typed, FillOptions)
-    inputs.write(
-        " | ".join("  ".join(f"{c.token} {c.probability:.3f}" for c in mask) for mask in masks)
-        for masks in model.stream_fill_mask(filter(None, inputs.texts(model)), options)
+    filled = one_for_each(
+        inputs.texts(model), lambda each: model.stream_fill_mask(each, options), "[MASK]"
     )
+    lines = (
+        " | ".join("  ".join(f"{c.token} {c.probability:.3f}" for c in mask) for mask in masks)
+        for masks in filled
+    )
+    inputs.write_texts("candidates", lines)

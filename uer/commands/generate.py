@@ -1,5 +1,6 @@
 """`uer generate`: a line of generated text for each prompt."""
 
+import functools
 from typing import Any
 
 from uer.commands.applying import InputOptions, as_function, prepare
@@ -8,7 +9,7 @@ from uer.inference.model import Model
 from uer.inference.options import (
     LoadOptions,
 )
-from uer.inference.outputs import one_line
+from uer.inference.outputs import one_for_each
 from uer.model.search import GenerationOptions
 
 POSITIONAL = "text"
@@ -21,4 +22,9 @@ def sections() -> Sections:
 
 def main(**typed: Any) -> None:
     model, inputs, options = prepare(typed, GenerationOptions)
-    inputs.write(map(one_line, model.stream_generate(inputs.texts(model), options)))
+    generated = functools.partial(model.stream_generate, options=options)
+    prompts = inputs.texts(model)
+    # An empty prompt that was typed asks for text from nothing.
+    inputs.write_texts(
+        "text", generated(prompts) if inputs.text else one_for_each(prompts, generated)
+    )

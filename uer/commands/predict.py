@@ -1,6 +1,5 @@
 """`uer predict`: a row of results for each row of input."""
 
-from pathlib import Path
 from typing import Any
 
 from uer.commands.applying import InputOptions, as_function, prepare
@@ -10,7 +9,7 @@ from uer.inference.options import (
     LoadOptions,
     PredictOptions,
 )
-from uer.inference.outputs import table_lines
+from uer.inference.outputs import one_for_each
 
 POSITIONAL = "text"
 predict = as_function(Model.predict)
@@ -22,5 +21,6 @@ def sections() -> Sections:
 
 def main(**typed: Any) -> None:
     model, inputs, options = prepare(typed, PredictOptions)
-    rows = model.stream_predict(inputs.texts(model, model.predicting_loss.input_columns), options)
-    inputs.write(table_lines(rows, Path(inputs.prediction_path or "").suffix.lower()))
+    loss = model.predicting_loss
+    texts = inputs.texts(model, loss.input_columns, words=loss.head_form == "tagger")
+    inputs.write_rows(one_for_each(texts, lambda each: model.stream_predict(each, options)))

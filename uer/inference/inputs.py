@@ -1,42 +1,77 @@
 """Reads the unlabelled rows that a trained model is applied to."""
 
-import dataclasses
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from uer.corpus.files import Corpus
 from uer.corpus.reader import TEXT_NAMES
-from uer.corpus.rows import LabelledOptions, LabelledReader
+from uer.corpus.rows import TEXT_B_NAMES, WORDS_NAMES
 from uer.corpus.sources import Source
 from uer.corpus.tables import Field, column_name
 from uer.errors import UerError
 
-INPUT_NAMES = (*TEXT_NAMES, "source", "src", "tokens", "words")
+INPUT_NAMES = (*TEXT_NAMES, "source", "src", *WORDS_NAMES)
+AS_TEXTS = "If each line is a text, set --corpus_format text."
+CSV_HEADER = re.compile(r'("?[A-Za-z_][\w.]*"?)?([,;]"?[A-Za-z_][\w.]*"?)+', re.ASCII)
 
 
-def read_inputs(
-    corpus: Corpus, columns: Sequence[str], options: LabelledOptions, trained_on: Mapping[str, str]
-) -> Iterator[str | tuple[str, ...]]:
-    """For each row of a table that has a header, its cells in these columns. Or else each line.
+def input_fields(
+    columns: Sequence[str], typed: Mapping[str, str | None], model: Mapping[str, Any], words: bool
+) -> dict[str, Field]:
+    """The `model`'s settings have the flags, such as `text_field`, that named its columns."""
 
-    `trained_on` has the flags, such as `text_field`, that named the training set's columns.
-    """
-    reader = LabelledReader(options)
-    own = [
-        trained_on[flag].lower() for flag in ("text_field", "source_field") if flag in trained_on
-    ]
-    text, text_b = reader.field("text_field", (*own, *INPUT_NAMES)), reader.text_b_field()
-    if "text_b_field" in trained_on:
-        text_b = dataclasses.replace(text_b, usual=(trained_on["text_b_field"], *text_b.usual))
-    fields = {name: {"text": text, "text_b": text_b}.get(name, Field((name,))) for name in columns}
+    def trained_on(*flags: str) -> list[str]:
+        names = (model.get("columns", {}).get(flag) for flag in flags)
+        return [column_name(name) for name in names if name and not name.isdecimal()]
+
+    text = (*trained_on("text_field", "source_field"), *WORDS_NAMES * words, *INPUT_NAMES)
+    text_b = (*trained_on("text_b_field"), *TEXT_B_NAMES)
+    known = {
+        "text": Field(text, False, "text_field", typed["text_field"], listed=words),
+        "text_b": Field(text_b, True, "text_b_field", typed["text_b_field"]),
+    }
+    return {name: known.get(name, Field((name,))) for name in columns}
+
+
+def read_inputs(corpus: Corpus, fields: Mapping[str, Field], pairs: bool) -> Iterator[Any]:
+    """For each row of a table, its cells in these fields. Or else each line."""
     for source in corpus:
-        if source.format in ("text", "tsv") and "text" in fields:
-            cells = map(column_name, source.first_line().split("\t"))
-            if not options.text_field and set(cells).isdisjoint(text.names):
-                yield from _lines(source)
-                continue
-        for row in source.rows(needs_header=True, **fields):
-            values = tuple(row[name] for name in columns if name in row)
-            yield values if len(values) > 1 else values[0]
+        if "text" in fields and _holds_texts(source, fields["text"]):
+            yield from _lines(source)
+            continue
+        is_first = True
+        try:
+            for row in source.rows(needs_header=True, **fields):
+                if "text_b" in fields and not row.get("text_b"):
+                    # A row that lacks half of its pair is empty. A file that does is a mistake.
+                    if pairs and ("text_b" in row or not is_first):
+                        row["text_b"] = ""
+                    else:
+                        row.pop("text_b", None)
+                values, is_first = tuple(row[name] for name in fields if name in row), False
+                yield values if len(values) > 1 else values[0]
+        except UerError as error:
+            raise error if source.has_header else UerError(f"{error} {AS_TEXTS}") from None
+
+
+def _holds_texts(source: Source, text: Field) -> bool:
+    """Whether each line is a text. A table whose name does not say so gets its format here."""
+    if source.format != "text" or not (source.is_guessed or text.typed):
+        return source.format == "text"
+    source.refuse_disguise()
+    first = source.first_line().strip(" ")
+    is_named = [column_name(cell) in text.names for cell in re.split("[,;\t]", first)]
+    if "\t" in first:
+        return not (text.typed or any(is_named))
+    if CSV_HEADER.fullmatch(first) or (any(is_named[1:]) and not re.search("[,;] ", first)):
+        source.format = "csv"
+    elif not text.typed and is_named == [True] and (first.islower() or source.suffix != ".txt"):
+        raise UerError(
+            f"{source.name}, line 1: {first!r} could be a header or a text. If it is a header, "
+            f"pass --text_field {first}. {AS_TEXTS}"
+        )
+    return source.format == "text" and not text.typed
 
 
 def _lines(source: Source) -> Iterator[str]:
@@ -44,11 +79,11 @@ def _lines(source: Source) -> Iterator[str]:
     given = 0
     for line in source.lines():
         if text := line.strip():
-            if "\t" in text:
-                raise UerError(
-                    f"{source.name}, line {source.line}: a tab, but no header that says which "
-                    "column is the text. Add a first row that names it text_a (and text_b)."
+            if "\t" in text and source.is_guessed:
+                raise source.error(
+                    "a tab, but no header that says which column is the text. Give its name or "
+                    f"number with --text_field. {AS_TEXTS[:-1]}"
                 )
-            yield from [""] * (source.line - given - 1)
+            yield from ("" for _ in range(source.line - given - 1))
             yield text
             given = source.line
