@@ -63,7 +63,7 @@ def test_each_row_gets_a_result(models, cli, name, content, filled):
         ("a.txt", "text_a\ngood\n", ["--text_field", "text_a"], 1),
         ("stdin", "id,review\n1,good\n", ["--text_field", "review"], 1),
         ("stdin", '{"text": "good"}\n', ["--corpus_format", "jsonl"], 1),
-        ("stdin", "1\tgood\n0\tbad\n", ["--text_field", "2"], 2),
+        ("stdin", "2\tgood\n0\tbad\n", ["--text_field", "2"], 2),
     ],
 )
 def test_a_first_line_that_may_be_a_header_needs_a_flag(models, cli, name, content, flag, rows):

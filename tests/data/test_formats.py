@@ -92,7 +92,13 @@ WORD_ROWS = word_lines("{sentence}\t{word}\t{tag}", "sentence\tword\ttag\n", "")
         ("eng.train", word_lines("{word} NN I-NP {tag}", "-DOCSTART- -X- -X- O\n\n"), {}),
         ("a.tsv", word_lines("{tag}\t{word}", "Tag\tToken\n"), {}),
         ("a.iob2", NUMBERED, {"text_field": "2", "label_field": "3"}),
+        (
+            "a.conllu",
+            word_lines("{n}\t{word}\t_\t{tag}" + "\t_" * 6, "1-2\t#Ana" + "\t_" * 8 + "\n"),
+            {"text_field": "2", "label_field": "4"},
+        ),
         ("a.tsv", WORD_ROWS, {"sentence_field": "sentence"}),
+        ("a.tsv", word_lines("{sentence}\t{word}\t{tag}", "sentence\tword\ttag\n"), {}),
         ("a.json", json.dumps([{"tokens": w, "tags": t} for w, t in SENTENCES], indent=1), {}),
     ],
 )
@@ -187,6 +193,9 @@ def test_skipping_never_hides_an_unreadable_file(name, content, cause):
     [
         ("a.tsv", WORD_ROWS, "tagged", "one word in each row.*--sentence_field"),
         ("a.iob2", NUMBERED, "tagged", "line 2: .*number with --text_field"),
+        ("a.conll", "d1 a O\nd1 b O\n", "tagged", "number with --text_field"),
+        ("a.conll", "a O\n", "labelled", "is the label"),
+        ("a.txt", "a b c d e f g h i j k\n\nl m\n", "tagged", "expected tab-separated"),
         ("a.conll", "a\tO\nb\n", "tagged", "line 2: expected CoNLL's 2 columns"),
         ("a.csv", "tokens,tags\n\"['a', 'b']\",\"[0, 1]\"\n", "tagged", "list spelled as text"),
         (
@@ -201,6 +210,7 @@ def test_skipping_never_hides_an_unreadable_file(name, content, cause):
         ("a.tsv", "1\ta\n1e39\tb\n", "scored", "line 2: .*32 bits"),
         ("a.tsv", "1\ta\n1.0\tb\n", "labelled", "line 2: .*'1' and '1.0'"),
         ("a.tsv", "Pos\ta\npos\tb\n", "labelled", "'Pos' and 'pos'"),
+        ("a.tsv", "no\ta\nno.\tb\n", "labelled", "'no' and 'no.'"),
         ("a.tsv", "a\ta\nNaN\tb\n", "labelled", "--drop_labels NaN"),
         ("a.tsv", "a\ta\nNULL\tb\n", "labelled", "--drop_labels NULL"),
         ("a.tsv", "-1\ta\n1\tb\n0\tc\n", "labelled", "--drop_labels -1"),

@@ -8,12 +8,20 @@ from uer.corpus import tables
 from uer.corpus.opened import OpenFile
 from uer.corpus.tables import Fields
 
+CONLL_U_COLUMNS = 10
+
 
 def is_conll(head: list[str]) -> bool:
-    """Whether tagged text has blank lines, and no row of several words with as many tags."""
+    """Whether tagged text has blank lines, and no line that holds a sentence."""
     has_break = re.search(r"\S\s*\n[ \t]*\n\s*\S", "\n".join(line.strip() for line in head))
-    is_sentence = (sum(" " in cell.strip() for cell in line.split("\t")) > 1 for line in head)
-    return bool(has_break) and not any(is_sentence)
+    lines = (line for line in head if not line.startswith("# "))
+    return bool(has_break) and not any(map(_is_sentence, lines))
+
+
+def _is_sentence(line: str) -> bool:
+    if "\t" not in line:
+        return len(line.split()) > CONLL_U_COLUMNS
+    return sum(" " in cell.strip() for cell in line.split("\t")) > 1
 
 
 def conll_records(file: OpenFile, fields: Fields) -> Iterator[dict[str, str | list[str]]]:
@@ -22,7 +30,7 @@ def conll_records(file: OpenFile, fields: Fields) -> Iterator[dict[str, str | li
         if not columns:
             width, columns = len(rows[0][1]), _columns(file, rows, fields)
             rows = rows[1:] if file.has_header else rows
-        if width == 10:  # CoNLL-U lists contractions and implied words beside the words.
+        if width == CONLL_U_COLUMNS:  # It lists contractions and implied words beside the words.
             rows = [row for row in rows if not re.fullmatch(r"\d+[-.]\d+", row[1][0])]
         odd = next((row for row in rows if len(row[1]) != width), None)
         if odd:
@@ -56,11 +64,13 @@ def _columns(file: OpenFile, rows: list[tuple[int, list[str]]], fields: Fields) 
     numbered = tables.numbered_columns(fields, len(first), file)
     file.has_header = len(first) > 1 and not numbered and not tables.missing(columns, fields)
     if not file.has_header:
-        places = [row[0] for _, row in rows[:2]]
-        is_numbered = len(first) > 2 and places in (["0", "1"], ["1", "2"], ["1"], ["1-2", "1"])
-        usual = {"text": 0} | ({"label": len(first) - 1} if len(first) > 1 else {})
+        # A first column of numbers, or of one value, tells the place or the document.
+        starts = {re.sub(r"\d+([-.]\d+)?", "0", row[0]) for _, row in rows}
+        has_ids = len(first) > 2 and len(starts) == 1 and (len(rows) > 1 or starts == {"0"})
+        has_tags = len(first) > 1 and "label" in fields and fields["label"].listed
+        usual = {"text": 0} | ({"label": len(first) - 1} if has_tags else {})
         usual = {n: at for n, at in usual.items() if n in fields and not fields[n].typed}
-        columns = ({} if is_numbered else usual) | numbered
+        columns = ({} if has_ids else usual) | numbered
     for field in tables.missing(columns, fields):
         raise file.error(
             f"which of the CoNLL columns {[cell[:30] for cell in first[:10]]} is the "

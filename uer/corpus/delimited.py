@@ -31,9 +31,8 @@ def table_records(
         # In a CSV, a further cell is more likely a stray comma than an optional column.
         width = max(filled, needed) if is_csv else max(filled, len(fields))
         rows = itertools.chain([first], rows)
-    names = first if file.has_header else tables.numbered_names(filled)
-    tables.note_columns(file, names, {name: at for name, at in columns.items() if at < filled})
-    blank_lines, keeps_all = 0, file.left_out is None
+    names = first if file.has_header else tables.numbered_names(width)
+    blank_lines, widest, keeps_all = 0, 0, file.left_out is None
     for cells in rows:
         if not any(map(str.strip, cells)):
             # Where every row gets a result, only blank lines of a wider table are no rows.
@@ -46,6 +45,10 @@ def table_records(
         elif cells == first and file.has_header and not keeps_all and filled > 1:
             file.leave_out("repeated headers")
         else:
+            if len(cells) > widest:
+                widest = len(cells)
+                found = {name: at for name, at in columns.items() if at < widest}
+                tables.note_columns(file, names[:widest], found)
             while blank_lines:
                 blank_lines -= 1
                 yield dict.fromkeys(columns, "")
@@ -67,12 +70,16 @@ def _columns(
     """Each field's column, by the first row. It is a header if it has a name that is looked for."""
     header = [*map(column_name, first)]
     columns = tables.named_columns(first, fields)
-    if tables.missing(columns, fields):
+    has_usual_name = any(name in header for field in fields.values() for name in field.usual)
+    # A typed number is a column's name only in a row of names, or where it cannot be a place.
+    are_places = not (has_usual_name or "".join(header).isdecimal()) and any(
+        1 <= (fields[name].number or 0) <= len(first) for name in columns
+    )
+    if are_places or tables.missing(columns, fields):
         _refuse_misplaced_header(file, fields, is_csv)
         columns = {name: at for name, at in columns.items() if fields[name].number is None}
         numbered = tables.numbered_columns(fields, len(first), file)
-        usual = {name for field in fields.values() for name in field.usual}
-        file.has_header = bool(columns) or not usual.isdisjoint(header)
+        file.has_header = bool(columns) or has_usual_name
         columns |= numbered
         is_named = needs_header or file.has_header or any(f.typed for f in fields.values())
         if not is_named and len(fields) >= max(len(first), 2):

@@ -35,7 +35,7 @@ def find_files(paths: Sequence[str], passed_over: list[str] | None = None) -> li
         found = dict.fromkeys(file for match in matches for file in _files_under(match))
         if not found:
             raise UerError(f"--corpus_path {given}: no such file. Check the path.")
-        others = {f for f in found if COMPANION.fullmatch(f.name) or storage.is_own_output(f)}
+        others = set(filter(_is_beside_the_data, found)) if len(found) > 1 else set()
         others = others if len(others) < len(found) else set()
         files += [file for file in found if file not in others]
         if passed_over is not None:
@@ -52,6 +52,10 @@ def _files_under(path: Path) -> list[Path]:
         return [path]
     children = (child for child in sorted(path.iterdir()) if not _is_hidden(PurePath(child.name)))
     return [file for child in children for file in _files_under(child)]
+
+
+def _is_beside_the_data(file: Path) -> bool:
+    return bool(COMPANION.fullmatch(file.name)) or storage.is_own_output(file)
 
 
 def _is_hidden(path: PurePath) -> bool:

@@ -63,7 +63,7 @@ class Classes:
             )
         # Beside classes that count from 0, -1 often marks a row that has no label.
         is_minus_one = meaning in (-1, 0) and self._spellings.keys() >= {-1, 0}
-        if meaning in MISSING or is_minus_one:
+        if meaning in MISSING or is_minus_one or label in ("inf", "-inf"):
             label = self._spellings[-1] if is_minus_one else label
             fix = f"Leave such rows out with {drop} {label}" if drop else "Mend it"
             raise source.error(f"the label {label!r} may stand for no label. {fix}, {LITERALLY}")
@@ -72,6 +72,7 @@ class Classes:
 
 def _meaning(label: str) -> object:
     folded = " ".join(unicodedata.normalize("NFKC", label).casefold().strip("\"'").split())
+    folded = folded.rstrip(".") if folded[:1].isalpha() else folded
     with contextlib.suppress(ValueError):
         if re.fullmatch(r"[+-]?\d{1,15}(\.\d*)?", folded):
             return float(folded)

@@ -155,7 +155,7 @@ class TaggedReader(CorpusReader):
             if (tags := self._tags(cells, source)) is not None:
                 count, longest = count + 1, max(longest, len(words))
                 yield Line(" ".join(words), tags={"tag": tags}, words=words)
-        if count > 1 and longest == 1 and source.format != "conll":
+        if count > 2 and longest == 1 and source.format != "conll":
             raise UerError(
                 f"{source.name} has one word in each row. If a column tells each word's sentence, "
                 "name it with --sentence_field; if blank lines do, set --corpus_format conll."
@@ -173,7 +173,7 @@ class TaggedReader(CorpusReader):
         return tags
 
     def _sentences(self, source: Source) -> Iterator[tuple[list[str], list[str]]]:
-        text = self.field("text_field", (*WORDS_NAMES, *TEXT_NAMES, "token", "word"))
+        text = self.field("text_field", (*WORDS_NAMES, "token", "word", *TEXT_NAMES))
         label = self.field("label_field", ("label", "labels", "tags", "ner_tags", "tag"))
         if self.options.sentence_field:
             sentence = self.field("sentence_field", (), optional=True)
