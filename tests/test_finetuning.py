@@ -112,7 +112,7 @@ def test_a_classifier_keeps_its_best_epoch_predicts_in_order_and_exports(source,
     assert sklearn.metrics.matthews_corrcoef(wanted, found) == pytest.approx(
         model.metrics["matthews"]
     )
-    assert cli(*words)[1].splitlines() == ["label", *found]
+    assert cli(*words)[1].splitlines() == ["label", *(each.replace("=", "'=") for each in found)]
     cli(*words, "--prediction_path", "p.csv")
     assert {row["label"] for row in csv.DictReader(Path("p.csv").read_text().splitlines())} == {
         "'=has x",
@@ -241,10 +241,11 @@ def test_the_pooler_and_the_names_of_columns_carry_over(documents, cli):
     with pytest.raises(uer.UerError, match="takes pairs"):
         model.predict("a")
     write("gap.tsv", "id\ttext_a\ttext_b\n1\ta\tb\n2\t\t\n3\tc\td\n")
-    assert (
-        "line 3: the text is empty"
-        in cli("predict", "--load_model_path", "m.bin", "--test_path", "gap.tsv")[2]
-    )
+    with pytest.warns(match="empty result: 1"):
+        rows = cli("predict", "--load_model_path", "m.bin", "--test_path", "gap.tsv")[1].split()
+    assert [row == '""' for row in rows[1:]] == [False, True, False]
+    with pytest.warns(match="empty result: 2"):
+        assert model.predict([None, ("a", "b"), ("a", "")])[::2] == [None, None]
 
 
 def test_regression_on_two_processes(source):
@@ -309,7 +310,7 @@ def test_s2s_reports_sacrebleus_score(source):
     [
         (
             "cls",
-            "label\ttext_a\nyes\ta\nYes\tb\n",
+            "label\ttext_a\nno\ta\nYes\tb\n",
             r"dev\.tsv, line 3: the label 'Yes' does not occur",
         ),
         ("cls", "label\tbody\nyes\ta\n", r"dev\.tsv, line 1: .*no header named 'text'"),
@@ -356,8 +357,7 @@ def test_vectors_line_up_with_the_lines_of_a_file(documents, cli, pooling):
         "first": lambda s: s[0],
         "last": lambda s: s[-1],
     }
-    np.testing.assert_allclose(
-        np.load("v.npy"), [pool[pooling](each) for each in states], atol=1e-5
-    )
+    wanted = [pool[pooling](each) * bool(line) for each, line in zip(states, lines, strict=True)]
+    np.testing.assert_allclose(np.load("v.npy"), wanted, atol=1e-5)
     with pytest.warns(UserWarning, match="1 texts were cut"):
         assert model.embed("the sea " * 400).shape == (32,)

@@ -260,8 +260,7 @@ def test_the_flags_that_refusals_name_decide():
 )
 def test_a_disguised_file_is_not_prose(content, format):
     def check(content, **options):
-        for source in Corpus(SourceOptions([str(write("wiki_00", content))], **options)):
-            source.require_prose()
+        texts(write("wiki_00", content), **options)
 
     with pytest.raises(uer.UerError, match=f"--corpus_format {format};"):
         check(content)

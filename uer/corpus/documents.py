@@ -28,6 +28,8 @@ class DocumentsReader(CorpusReader):
     Options = DocumentsOptions
 
     def read(self, source: Source) -> Iterator[Line]:
+        if source.format == "text":
+            source.require_prose()
         if source.format != "text":
             for row in source.rows(text=self.field("text_field", TEXT_NAMES)):
                 yield from self._document(re.split("\r\n?|\n", row["text"]))

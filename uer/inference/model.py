@@ -26,6 +26,7 @@ from uer.inference.options import (
     LoadOptions,
     PredictOptions,
 )
+from uer.inference.outputs import one_for_each
 from uer.inference.texts import Candidate, embed, fill_masks, prompts
 from uer.interop.huggingface.folder import Exported, ExportOptions, write_folder
 from uer.interop.loading import open_model
@@ -204,7 +205,10 @@ class Model:
         With `output_prob`, each result is a dict that holds the label and its probabilities.
         """
         options = take_only(PredictOptions, typed)
-        rows = self.stream_predict(_listed(texts), options)
+        stand_in = (".", ".") if self.settings.get("has_pairs") else "."
+        rows = one_for_each(
+            _listed(texts), lambda each: self.stream_predict(each, options), stand_in
+        )
         return _one_or_many(texts, rows if options.output_prob else (row["label"] for row in rows))
 
     def stream_predict(
@@ -222,7 +226,8 @@ class Model:
 
     def embed(self, texts: str | Iterable[Text], **typed: Any) -> np.ndarray:
         """A float32 matrix with one row for each text, or one vector for one text."""
-        vectors = self.stream_embed(_listed(texts), take_only(EmbedOptions, typed))
+        options = take_only(EmbedOptions, typed)
+        vectors = one_for_each(_listed(texts), lambda each: self.stream_embed(each, options))
         matrix = np.fromiter(vectors, np.dtype((np.float32, self.encoder.hidden_size)))
         return matrix[0] if isinstance(texts, str) else matrix
 

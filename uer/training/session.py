@@ -89,7 +89,7 @@ def _build(spec: RunSpec, data: RunData, files: RunFiles, found: Found, world: W
         resumed_step = start.step if checkpoint else None
         reporter = LoggingReporter(files.logs, settings, resumed_step, spec.reports.quiet)
     lines = [*plan.describe(spec, data, network, settings), *(("note", n) for n in notes), *lines]
-    reporter.say("".join(f"{label:<10} {text}\n" for label, text in lines))
+    reporter.say("".join(f"{label:<10} {plan.printable(text)}\n" for label, text in lines))
     cadence = Cadence(spec, data, start, evaluated)
     return Recorder(updater, cadence, files, reporter, settings, found)
 
