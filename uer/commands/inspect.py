@@ -11,12 +11,14 @@ from uer import storage
 from uer.commands.flags import Sections, checked, component_sections, headed, read_settings
 from uer.data.dataset import Dataset
 from uer.data.example import Example
+from uer.data.findings import what_was_read
 from uer.data.loader import LoaderContext, SequenceOptions
 from uer.data.schema import Schema
 from uer.data.stream import Stream
 from uer.errors import UerError
 from uer.interop.loading import open_model
 from uer.logs.metrics import as_json
+from uer.logs.terminal import printable
 from uer.model.model_file import ModelFile
 from uer.model.objective import Objective, TargetChoice
 from uer.model.target import built_in_targets
@@ -79,7 +81,7 @@ def main(path: tuple[str, ...] = (), **typed: Any) -> None:
 
 def table(rows: Rows) -> str:
     width = max(len(label) for label, _ in rows)
-    return "\n".join(f"{label:<{width}}  {text}" for label, text in rows)
+    return "\n".join(printable(f"{label:<{width}}  {text}") for label, text in rows)
 
 
 def summary(dataset: Dataset) -> Rows:
@@ -87,7 +89,8 @@ def summary(dataset: Dataset) -> Rows:
     left_out = ", ".join(f"{count:,} {what}" for what, count in counts["left_out"].items())
     return [
         ("dataset", f"{dataset.name} ({dataset.layout} layout)"),
-        *_schema_rows(dataset.schema),
+        *what_was_read(dataset),
+        *_tokenizer_rows(dataset.schema),
         ("documents" if dataset.layout == "documents" else "records", f"{counts['records']:,}"),
         ("lines", f"{counts['lines']:,}"),
         ("tokens", f"{counts['tokens']:,}"),
@@ -96,9 +99,13 @@ def summary(dataset: Dataset) -> Rows:
     ]
 
 
-def _schema_rows(schema: Schema) -> Rows:
+def _tokenizer_rows(schema: Schema) -> Rows:
     tokenizers = {"tokenizer": schema.tokenizer, "target tokenizer": schema.own_target_tokenizer}
-    rows = [(role, t.description()) for role, t in tokenizers.items() if t]
+    return [(role, t.description()) for role, t in tokenizers.items() if t]
+
+
+def _schema_rows(schema: Schema) -> Rows:
+    rows = _tokenizer_rows(schema)
     for column, names in schema.names.items():
         rows.append(
             (column, f"{len(names):,} values: {', '.join(names[:10])}{', ...' * (len(names) > 10)}")

@@ -50,6 +50,7 @@ class DocumentsReader(CorpusReader):
                 f"--text_field needs a table or JSON Lines, but {source.name} is read as text. "
                 "Set --corpus_format."
             )
+        source.require_prose()
         return self._of_text(source)
 
     def _of_records(self, source: Source) -> Iterator[tuple[str, bool]]:

@@ -25,7 +25,7 @@ class NerDataLoader(uer.DataLoader):
 
     def notes(self) -> list[str]:
         odd = [tag for tag in self.dataset.schema.names["tag"] if not is_entity_tag(tag)][:1]
-        why = "fits no scheme such as BIO, so data with it gets accuracy and no entity F1"
+        why = "fits no scheme such as BIO, so there is no entity F1; --label_names names numbers"
         return super().notes() + [f"the tag {tag!r} {why}" for tag in odd]
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from uer.data.findings import what_was_read
 from uer.training.data import RunData
 from uer.training.spec import RunSpec
 
@@ -50,11 +51,16 @@ def _device(settings: Mapping[str, Any], local_size: int) -> str:
 def _datasets(data: RunData) -> Lines:
     parts = [("data", examples) for examples in data.training]
     parts += [("held out", held.examples) for held in data.held_out]
-    lines = []
+    lines: Lines = []
+    described = set()
     for role, examples in parts:
         dataset = examples.builder.dataset
         sizes = f"{len(examples):,} examples, {dataset.token_count:,} tokens"
-        lines += [(role, f"{dataset.name}: {sizes}"), *(("note", n) for n in examples.notes())]
+        lines.append((role, f"{dataset.name}: {sizes}"))
+        if dataset.fingerprint not in described:  # A held-out part is of the same dataset.
+            described.add(dataset.fingerprint)
+            lines += what_was_read(dataset)
+        lines += [("note", note) for note in examples.notes()]
     return lines + _mixture(data) + [("note", note) for note in data.notes]
 
 

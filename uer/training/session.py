@@ -12,6 +12,7 @@ from uer.distributed.world import World
 from uer.errors import UerError
 from uer.kernels.memory import keeping_freed_memory
 from uer.logs.reporter import LoggingReporter, Reporter
+from uer.logs.terminal import printable
 from uer.model.network import Network
 from uer.model.transfer import continue_from
 from uer.nn.compiling import accelerate, compiler_fault
@@ -86,7 +87,7 @@ def _build(spec: RunSpec, data: RunData, files: RunFiles, found: Found, world: W
         resumed_step = start.step if checkpoint else None
         reporter = LoggingReporter(files.logs, settings, resumed_step, spec.reports.quiet)
     lines = [*plan.describe(spec, data, network, settings), *(("note", n) for n in notes), *lines]
-    reporter.say("".join(f"{label:<10} {text}\n" for label, text in lines))
+    reporter.say("".join(printable(f"{label:<10} {text}") + "\n" for label, text in lines))
     cadence = Cadence(spec, data, start, evaluated)
     return Recorder(updater, cadence, files, reporter, settings, found)
 
