@@ -17,7 +17,7 @@ from uer.inference.model import Model, load
 from uer.inference.options import LoadOptions
 from uer.inference.outputs import TABLES, require_format, table_lines, write_lines
 from uer.settings import Settings, names_of, option, values_of
-from uer.training.plan import printable
+from uer.logs.terminal import printable
 
 T = TypeVar("T")
 

@@ -15,7 +15,7 @@ import numpy as np
 from uer.corpus.packing import form_of, through_compression
 from uer.errors import UerError
 from uer.storage import writing_output
-from uer.training.plan import printable
+from uer.logs.terminal import printable
 
 # What a spreadsheet would run as a formula. A signed number is harmless.
 FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]*(e[+-]?\d+)?$)")
