@@ -61,4 +61,35 @@ def test_merging_and_coverage():
     assert "25.000%" in report
     assert "50.000%" in uer.vocab(vocab_path=first, corpus_path=corpus)
     with pytest.raises(uer.UerError, match="exists and differs"):
-        uer.vocab(vocab_path=first, merge_with=second, output_path=first)
+        uer.vocab(vocab_path=second, merge_with=first, output_path="v.txt")
+
+
+KOREAN = "나는 학교에 간다\n오늘 날씨가 좋다\n" * 5
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [{}, {"do_lower_case": False}, {"split_digits": True, "space_token": True}]
+    + [{"tokenizer": kind} for kind in ("char", "space")],
+    ids=str,
+)
+@pytest.mark.parametrize("text", [KOREAN, "plain words 12\n" * 5], ids=["korean", "ascii"])
+def test_a_written_vocabulary_reads_back_as_it_was_learned(text, flags):
+    corpus = write("corpus.txt", text)
+    uer.vocab(corpus_path=corpus, output_path="v.txt", **flags)
+    learned = uer.preprocess(corpus_path=corpus, **flags).schema.tokenizer
+    read = uer.preprocess(corpus_path=corpus, vocab_path="v.txt").schema.tokenizer
+    assert read.fingerprint == learned.fingerprint
+
+
+def test_a_vocabulary_alone_keeps_its_entries_reachable():
+    uer.vocab(corpus_path=write("corpus.txt", KOREAN), output_path="v.txt")
+    alone = write("alone.txt", Path("v.txt").read_bytes())
+    assert uer.preprocess(corpus_path="corpus.txt", vocab_path=alone).summary["unknown_rate"] == 0
+
+
+def test_recorded_settings_yield_to_flags_and_lapse_with_their_vocabulary():
+    uer.vocab(corpus_path=write("corpus.txt", "a b\n"), output_path="v.txt", do_lower_case=False)
+    assert ", cased" in uer.vocab(vocab_path="v.txt")
+    assert "lower-cased" in uer.vocab(vocab_path="v.txt", do_lower_case=True)
+    assert "lower-cased" in uer.vocab(vocab_path=write("v.txt", "\n".join([*SPECIAL, "z"])))

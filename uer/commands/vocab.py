@@ -19,10 +19,11 @@ from uer.interop.loading import open_schema
 from uer.plugins import PluginOptions
 from uer.registry import READERS, TOKENIZERS
 from uer.settings import Settings, names_of, option
-from uer.storage import require_replaceable, writing_output
+from uer.storage import is_stream, require_replaceable, writing_output
 from uer.text.base import Tokenizer
 from uer.text.choice import TokenizerChoice, TokenizerOptions
 from uer.text.merging import as_file, merged, settings_like
+from uer.text.vocabulary import settings_path, settings_record
 
 
 @dataclass
@@ -117,15 +118,20 @@ def _coverage(tokenizer: Tokenizer, sample: list[str]) -> Rows:
 def _write(tokenizer: Tokenizer, options: VocabOptions) -> Rows:
     path = Path(str(options.output_path))
     content, settings = as_file(tokenizer, str(path))
-    # A model may depend on a vocabulary, so even one that UER wrote is kept unless it is equal.
-    differs = path.is_file() and path.read_bytes() != content
-    if differs and not options.overwrite:
-        raise UerError(
-            f"{path} exists and differs. Choose another --output_path, or pass --overwrite."
-        )
-    require_replaceable(path, "output_path", overwrite=True)
-    with writing_output(path) as file:
-        file.write(content)
+    files = {path: content}
+    if "vocab_path" in settings and not is_stream(path):
+        rules = {name: value for name, value in settings.items() if name != "vocab_path"}
+        files[settings_path(path)] = settings_record(content, rules)
+    for path, content in files.items():
+        # A model may depend on a vocabulary, so even one that UER wrote is kept unless it is equal.
+        if path.is_file() and path.read_bytes() != content and not options.overwrite:
+            raise UerError(
+                f"{path} exists and differs. Choose another --output_path, or pass --overwrite."
+            )
+        require_replaceable(path, "output_path", overwrite=True)
+    for path, content in files.items():
+        with writing_output(path) as file:
+            file.write(content)
     settings = {k: v for k, v in settings.items() if v or k not in ("split_digits", "space_token")}
     values = (
         str(value).lower() if isinstance(value, bool) else value for value in settings.values()

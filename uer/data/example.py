@@ -8,6 +8,7 @@ import numpy as np
 
 from uer.errors import UerError
 from uer.text.base import Tokenizer
+from uer.text.template import Template
 
 NO_ORIGIN = -1
 
@@ -49,18 +50,25 @@ class Example:
         return self
 
     @classmethod
-    def framed(cls, tokenizer: Tokenizer, *texts: Sequence[int] | np.ndarray) -> Self:
-        """`[CLS] first [SEP]`, followed by `second [SEP]` as segment 1 if there is a second."""
-        tokens = np.empty(sum(map(len, texts)) + len(texts) + 1, np.int64)
-        tokens[0], start = tokenizer.special["cls"], 1
-        for text in texts:
-            tokens[start : start + len(text)] = text
-            start += len(text) + 1
-            tokens[start - 1] = tokenizer.special["sep"]
+    def framed(
+        cls,
+        tokenizer: Tokenizer,
+        *texts: Sequence[int] | np.ndarray,
+        template: Template | None = None,
+    ) -> Self:
+        """The texts in the tokenizer's template, such as `[CLS] first [SEP] second [SEP]`."""
+        template = template or tokenizer.template
+        parts: list[Any] = [part for text in texts for part in (template.between, text)]
+        parts = [template.start, *parts[1:], template.end if texts else ()]
+        tokens = np.concatenate(parts, dtype=np.int64, casting="unsafe")
+        if not len(tokens):  # An encoder needs something to read.
+            return cls(np.array([tokenizer.id("cls")]))
         if len(texts) < 2:
             return cls(tokens)
         segments = np.zeros(len(tokens), np.int64)
-        segments[len(texts[0]) + 2 :] = 1
+        segments[len(template.start) + len(texts[0]) + len(template.between) :] = (
+            template.second_segment
+        )
         return cls(tokens, segments)
 
 

@@ -1,7 +1,7 @@
 """The base DataLoader: from a dataset's records to examples."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -9,12 +9,13 @@ import numpy as np
 
 from uer.data.batch import Visibility
 from uer.data.dataset import Dataset
-from uer.data.example import NO_ORIGIN, Example
+from uer.data.example import NO_ORIGIN, Example, fitted_lengths
 from uer.data.masking import Masker, MaskingOptions
 from uer.data.ranges import Ranges
 from uer.data.windows import LengthOptions, PackedRows, Texts, Windows
 from uer.errors import UerError
 from uer.settings import option
+from uer.text.template import Template
 
 
 @dataclass
@@ -32,6 +33,14 @@ class TextOptions:
     packing: bool = option(False, "fill every row, across documents, with a [SEP] between them")
 
 
+@dataclass
+class FramingVersion:
+    """Stored with each run, and no flag. None is release 0.1.0's: BERT's template for every
+    tokenizer, and the first position as the summary under a prefix mask."""
+
+    framing_version: int | None = option(2, "how texts become sequences", minimum=2, maximum=2)
+
+
 @dataclass(frozen=True)
 class LoaderContext:
     dataset: Dataset
@@ -41,10 +50,15 @@ class LoaderContext:
     position_limit: int | None = None
     attends: bool = True
     """Whether the encoder has attention, with which any one position can sum up a sequence."""
+    framing_version: int | None = FramingVersion.framing_version
 
 
-def summary_position(visibility: Visibility, attends: bool) -> int | str:
-    return "mean" if not attends else -1 if visibility == "causal" else 0
+def summary_position(
+    visibility: Visibility, attends: bool, framing_version: int | None
+) -> int | str:
+    """One that sees the whole input. Under a prefix mask, the first sees only the first text."""
+    is_last = visibility == "causal" or (visibility == "prefix" and framing_version)
+    return "mean" if not attends else -1 if is_last else 0
 
 
 def require_positions(flag: str, length: int, limit: int | None) -> None:
@@ -75,7 +89,9 @@ class DataLoader:
         self.training = context.training
         self.progress = 1.0
         """How much of the run is done, from 0 to 1. Held-out data always sees 1."""
-        self.summary_position = summary_position(context.visibility, context.attends)
+        self.summary_position = summary_position(
+            context.visibility, context.attends, context.framing_version
+        )
         """The `at` for a term that reads one state for the whole sequence."""
 
     @classmethod
@@ -94,7 +110,12 @@ class DataLoader:
     def example(self, index: int, rng: np.random.Generator) -> Example:
         """By default `[CLS] text [SEP]`, the text being a line or a window of a long one."""
         spans, opens, closes = self.rows[index]
-        example = self.frame(*spans)
+        own, plain = self.tokenizer.template, self.tokenizer.plain_template
+        # Where the template has no markers, a cut still needs a place for the token beyond it, and
+        # training needs an end, or the model would never learn to stop.
+        start = own.start or (() if opens else plain.start)
+        end = own.end or (plain.end if self.training or not closes else ())
+        example = self._framed(spans, Template(start, plain.between, end))
         example.segments = None
         if not opens:
             example.before = self.dataset.tokens.item(spans[0].start - 1)
@@ -118,21 +139,32 @@ class DataLoader:
         """Refuses a length, given as `flag`, that the model has too few positions for."""
         require_positions(flag, length, self.context.position_limit)
 
+    def room(self, texts: int) -> int:
+        """How many tokens of text fit a sequence of one text, or of two."""
+        return self.seq_length - self.tokenizer.template.markers(texts)
+
     def frame(self, *spans: range) -> Example:
-        """`[CLS] first [SEP]`, and `second [SEP]` if there is a second stretch of tokens."""
-        tokens = self.dataset.tokens
-        example = Example.framed(self.tokenizer, *(tokens[s.start : s.stop] for s in spans))
-        example.origin = origin = np.empty(len(example.tokens), np.int64)
-        origin[0], start = NO_ORIGIN, 1
+        """One stretch of tokens or two in the model's template, such as `[CLS] first [SEP]`."""
+        lengths = [len(span) for span in spans]
+        # A pair that leaves room for BERT's three markers also fits a template that has more.
+        if len(spans) == 2 and self.room(2) < sum(lengths) <= self.seq_length - 3:
+            first, second = fitted_lengths(lengths, self.room(2))
+            spans = spans[0][:first], spans[1][:second]
+        return self._framed(spans, self.tokenizer.template)
+
+    def _framed(self, spans: Sequence[range], template: Template) -> Example:
+        texts = (self.dataset.tokens[span.start : span.stop] for span in spans)
+        example = Example.framed(self.tokenizer, *texts, template=template)
+        example.origin, start = np.full(len(example.tokens), NO_ORIGIN), len(template.start)
         for span in spans:
-            origin[start : start + len(span)] = np.arange(span.start, span.stop)
-            start += len(span) + 1
-            origin[start - 1] = NO_ORIGIN
+            example.origin[start : start + len(span)] = np.arange(span.start, span.stop)
+            start += len(span) + len(template.between)
         return example
 
     def predict_text(self, example: Example, term: str, ids: Any, ends: bool = True) -> Example:
         """Has a decoder write `ids` and then, if the text `ends` there, `[SEP]`."""
-        written = Example.framed(self.dataset.schema.target_tokenizer, ids).tokens
+        tokenizer = self.dataset.schema.target_tokenizer
+        written = Example.framed(tokenizer, ids, template=tokenizer.plain_template).tokens
         written = written if ends else written[:-1]
         example.decoder_tokens = written[:-1]
         return example.predict(term, written[1:])

@@ -24,7 +24,9 @@ class PairDataLoader(DataLoader):
 
     @functools.cached_property
     def rows(self) -> Windows:
-        return Windows(self.texts, self.seq_length - 3)
+        if self.room(2) < 2:
+            raise UerError(f"--seq_length {self.seq_length} leaves no room for a pair. Raise it.")
+        return Windows(self.texts, self.room(2))
 
     def check(self) -> None:
         if len(self.dataset.lines) == len(self.dataset.records):
@@ -39,7 +41,7 @@ class PairDataLoader(DataLoader):
 
         Both are whole lines or both are ragged, or else punctuation would tell which came first.
         """
-        (span,), dataset, room = self.rows[index].spans, self.dataset, self.seq_length - 3
+        (span,), dataset, room = self.rows[index].spans, self.dataset, self.room(2)
         # The lines that start in the window, so that each line belongs to one window.
         first, last = dataset.line_at(span.start - 1) + 1, dataset.line_at(span[-1])
         if first >= last:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from uer.data.batch import Batch, collate
 from uer.data.example import Example, fitted_lengths
-from uer.data.loader import summary_position
+from uer.data.loader import FramingVersion, summary_position
 from uer.data.windows import window, window_count
 from uer.errors import UerError
 from uer.kernels.memory import inference_batch_tokens
@@ -40,21 +40,22 @@ class BatchingPredictor:
     output_prob: bool = False
     beam_size: int = 1
     needs_pairs: bool = False
+    reads_verbatim: bool = False
+    framing_version: int | None = FramingVersion.framing_version
 
     @property
     def summary_position(self) -> int | str:
-        return summary_position(self.encoder.visibility, self.encoder.attends)
+        return summary_position(self.encoder.visibility, self.encoder.attends, self.framing_version)
 
     def frame(self, texts: Iterable[Text]) -> Iterator[Example]:
         cut = 0
         for group in _groups(texts):
             rows = [[text] if isinstance(text, str) else list(text) for text in group]
             self._require_texts_or_pairs(rows)
-            ids, _, lengths = self.tokenizer.encode_lines([t.strip() for row in rows for t in row])
-            encoded = iter(np.split(ids, lengths.cumsum()[:-1]))
+            encoded = iter(self.encode([text for row in rows for text in row]))
             for row in rows:
                 parts = list(itertools.islice(encoded, len(row)))
-                kept = fitted_lengths([*map(len, parts)], self.seq_length - len(parts) - 1)
+                kept = self._fitted([*map(len, parts)])
                 cut += sum(kept) < sum(map(len, parts))
                 yield Example.framed(
                     self.tokenizer, *(part[:n] for part, n in zip(parts, kept, strict=True))
@@ -62,6 +63,19 @@ class BatchingPredictor:
         if cut:
             message = f"{cut:,} texts were cut to {self.seq_length} tokens; see --seq_length."
             warnings.warn(message, stacklevel=2)
+
+    def encode(self, texts: list[str]) -> Sequence[Any]:
+        """Each text's ids, as the model's training gave them."""
+        if self.reads_verbatim:
+            return self.tokenizer.encode_verbatim(texts)
+        ids, _, lengths = self.tokenizer.encode_lines([text.strip() for text in texts])
+        return np.split(ids, lengths.cumsum()[:-1])
+
+    def _fitted(self, lengths: list[int]) -> list[int]:
+        room = self.seq_length - self.tokenizer.template.markers(len(lengths))
+        # Of two long texts, transformers gives an odd place to the longer, and UER to the first.
+        order = -1 if self.reads_verbatim and lengths[-1] >= lengths[0] else 1
+        return fitted_lengths(lengths[::order], room)[::order]
 
     def _require_texts_or_pairs(self, rows: list[list[str]]) -> None:
         for row in rows:
@@ -98,11 +112,11 @@ class BatchingPredictor:
 
     def _word_windows(self, sentences: list[Sequence[str]]) -> Iterator[Example]:
         (ids, starts, lengths), _ = self.tokenizer.encode_words(sentences)
-        room = self.seq_length - 2
+        room, first = self.seq_length - 2, len(self.tokenizer.template.start)
         for text in itertools.starmap(range, itertools.pairwise([0, *lengths.cumsum().tolist()])):
             for part in range(window_count(text, room)):
                 span = window(text, room, part)
-                at = np.flatnonzero(starts[span.start : span.stop]) + 1
+                at = np.flatnonzero(starts[span.start : span.stop]) + first
                 example = Example.framed(self.tokenizer, ids[span.start : span.stop])
                 yield example.predict("words", at, at)
 

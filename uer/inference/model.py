@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,27 +13,27 @@ import torch
 
 from uer import storage
 from uer.data.dataset import Dataset
-from uer.data.loader import require_positions
+from uer.data.loader import FramingVersion, require_positions
 from uer.data.options import BatchOptions
-from uer.data.windows import LengthOptions
 from uer.distributed.world import World
 from uer.errors import UerError
 from uer.inference.batching import BatchingPredictor
+from uer.inference.embedding import embed, embedder_for
 from uer.inference.options import (
     EmbedOptions,
-    EvaluationOptions,
     FillOptions,
     LoadOptions,
     PredictOptions,
 )
-from uer.inference.texts import Candidate, embed, fill_masks, prompts
+from uer.inference.scoring import scoring_settings
+from uer.inference.texts import Candidate, fill_masks, prompts
 from uer.interop.huggingface.folder import Exported, ExportOptions, write_folder
 from uer.interop.loading import open_model
 from uer.kernels.memory import keeping_freed_memory
 from uer.kernels.precision import autocast
 from uer.kernels.products import LaidOut, reusing_weights
 from uer.model.architecture import Architecture, choose_encoder
-from uer.model.generation import GenerativeLoss
+from uer.model.generation import DecoderLoss, GenerativeLoss
 from uer.model.model_file import ModelFile
 from uer.model.network import Network
 from uer.model.predictor import Text
@@ -42,7 +42,7 @@ from uer.model.target import built_in_targets
 from uer.nn.encoder import Encoder
 from uer.plugins import load_plugins
 from uer.registry import ENCODERS
-from uer.settings import Settings, take_only, values_of
+from uer.settings import Settings, take_only
 from uer.storage.metrics import read_metrics
 from uer.training.evaluation import evaluate
 from uer.training.options import PrecisionOptions
@@ -90,14 +90,21 @@ class Model:
     @functools.cached_property
     def network(self) -> Network:
         """The encoder with its heads."""
+        return self._network(self.architecture({}))
+
+    def architecture(self, changes: Mapping[str, Any]) -> Architecture:
         if not self.file.has_targets:
             raise UerError(
                 f"{self.file.name} has no head that can be used: its target is "
                 f"{self.target}. If a plugin defines that, pass it as --plugin."
             )
+        return Architecture(Settings({**self.settings, **changes}))
+
+    def _network(self, architecture: Architecture) -> Network:
         with torch.random.fork_rng([]):
-            network = Architecture(Settings(self.settings)).network(self.schema, self.encoder)
-        self._load_weights(network.loss, "loss.")
+            network = architecture.network(self.schema, self.encoder)
+        for name, loss in network.loss.items():
+            self._load_weights(loss, f"loss.{name}.")
         return network.to(self.device).eval()
 
     def _load_weights(self, module: torch.nn.Module, prefix: str) -> None:
@@ -123,7 +130,11 @@ class Model:
 
     @property
     def _longest(self) -> int:
-        return self.encoder.style.position_limit or LONGEST_BY_DEFAULT
+        return (
+            self.settings.get("own_limit")
+            or self.encoder.style.position_limit
+            or LONGEST_BY_DEFAULT
+        )
 
     @property
     def _trained_length(self) -> int:
@@ -138,6 +149,8 @@ class Model:
             self._trained_length,
             batch_size,
             self._inference_mode,
+            reads_verbatim=self.file.reads_verbatim,
+            framing_version=Settings(self.settings).take(FramingVersion).framing_version,
             **options,
         )
 
@@ -156,18 +169,25 @@ class Model:
     def predicting_loss(self) -> Any:
         return self._loss_that(lambda loss: loss.input_columns, "predicting")
 
-    def evaluate(self, dataset_path: str | os.PathLike[str], **typed: Any) -> dict[str, Any]:
+    def evaluate(
+        self, dataset_path: str | os.PathLike[str] | Dataset, **typed: Any
+    ) -> dict[str, Any]:
         """One line of metrics for a whole dataset, masked as held-out data is in training."""
-        options = take_only(EvaluationOptions, typed | {"dataset_path": dataset_path})
-        network = self.network
-        changes = {name: value for name, value in vars(options).items() if value is not None}
-        settings = Settings(self.settings | values_of(LengthOptions()) | changes)
-        dataset = Dataset.open(options.dataset_path).read_as(self.schema, self.file.name)
-        storage.verify(options.dataset_path)
-        examples = Architecture(settings).examples(dataset, training=False)
+        if isinstance(dataset_path, Dataset):
+            dataset = dataset_path
+        else:
+            dataset = Dataset.open(dataset_path)
+            storage.verify(dataset_path)
+        settings = scoring_settings(self.file, dataset.defaults, typed)
+        architecture = self.architecture(settings)
+        is_own = architecture.objective.name == self.target
+        network = self.network if is_own else self._network(architecture)
+        examples = architecture.examples(
+            dataset.read_as(self.schema, self.file.name), training=False
+        )
         for note in examples.notes():
             warnings.warn(note, stacklevel=2)
-        batch_size = settings.take(BatchOptions).batch_size
+        batch_size = Settings(settings).take(BatchOptions).batch_size
         with keeping_freed_memory():
             metrics = evaluate(
                 network, examples, batch_size, self.precision, World(device=self.device)
@@ -196,7 +216,8 @@ class Model:
     def stream_generate(self, texts: Iterable[str], options: GenerationOptions) -> Iterator[str]:
         loss = self._loss_that(lambda loss: issubclass(loss, GenerativeLoss), "generating")
         predictor = self._predictor(self._longest, options.batch_size)
-        return loss.generate(prompts(texts, predictor), predictor, options)
+        framed = prompts(texts, predictor, to_continue=not isinstance(loss, DecoderLoss))
+        return loss.generate(framed, predictor, options)
 
     def predict(self, texts: str | Iterable[Text], **typed: Any) -> Any:
         """Each text's label, number, list of tags or output text. A pair is a tuple in a list.
@@ -218,17 +239,26 @@ class Model:
             beam_size=options.beam_size,
             needs_pairs="text_b" in loss.input_columns and self.settings.get("has_pairs", False),
         )
-        return loss.predict(texts, predictor)
+        rows = loss.predict(texts, predictor)
+        if self.settings.get("sigmoid_scores"):
+            return ({"label": torch.tensor(row["label"]).sigmoid().item()} for row in rows)
+        return rows
 
     def embed(self, texts: str | Iterable[Text], **typed: Any) -> np.ndarray:
         """A float32 matrix with one row for each text, or one vector for one text."""
-        vectors = self.stream_embed(_listed(texts), take_only(EmbedOptions, typed))
-        matrix = np.fromiter(vectors, np.dtype((np.float32, self.encoder.hidden_size)))
+        options = take_only(EmbedOptions, typed)
+        row = np.dtype((np.float32, self.embedding_size(options)))
+        matrix = np.fromiter(self.stream_embed(_listed(texts), options), row)
         return matrix[0] if isinstance(texts, str) else matrix
 
+    def embedding_size(self, options: EmbedOptions | None = None) -> int:
+        embedder = embedder_for(self.file, options or EmbedOptions())
+        return embedder.width(self.encoder.hidden_size, self.file.weights)
+
     def stream_embed(self, texts: Iterable[Text], options: EmbedOptions) -> Iterator[np.ndarray]:
-        predictor = self._predictor(options.seq_length or self._longest, options.batch_size)
-        return embed(texts, predictor, options)
+        embedder = embedder_for(self.file, options)
+        predictor = self._predictor(embedder.seq_length or self._longest, options.batch_size)
+        return embed(texts, predictor, embedder, self.file.weights, bool(options.normalize))
 
     def export(self, output_path: str | os.PathLike[str], **typed: Any) -> Exported:
         """Writes a folder that transformers loads as it is."""

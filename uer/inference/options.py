@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from uer.distributed.placement import DeviceOptions
+from uer.errors import UerError
 from uer.plugins import PluginOptions
 from uer.settings import option
 from uer.training.options import PrecisionOptions
@@ -18,11 +19,12 @@ class LoadOptions(PluginOptions, PrecisionOptions, DeviceOptions):
 
 @dataclass
 class EvaluationOptions:
-    """Evaluation"""
+    """Evaluation. What is not given follows the dataset's settings, and then the model's"""
 
-    dataset_path: str = option("dataset.pt", "the dataset to score, all of it")
-    batch_size: int | None = option(None, "by default as in training", minimum=1, maximum=2**17)
-    seq_length: int | None = option(None, "by default as in training", minimum=5, maximum=2**22)
+    dataset_path: str = option("dataset.pt", "the dataset to score, all of it", names="file")
+    target: list[str] = option([], "score only these of the model's targets")
+    batch_size: int | None = option(None, "sequences in a batch", minimum=1, maximum=2**17)
+    seq_length: int | None = option(None, "the most tokens in a sequence", minimum=5, maximum=2**22)
 
 
 @dataclass
@@ -42,7 +44,8 @@ class PredictOptions(ReadingOptions):
 
     seq_length: int | None = option(
         None,
-        "cut texts to this many tokens, or window them for ner; by default as in training",
+        "cut texts to this many tokens, or window them for ner; by default as in training, "
+        "or a published model's limit",
         minimum=5,
         maximum=2**22,
     )
@@ -52,12 +55,18 @@ class PredictOptions(ReadingOptions):
 
 @dataclass
 class EmbedOptions(ReadingOptions):
-    """Embedding"""
+    """Embedding. What is not given follows the model's sentence-transformers settings"""
 
-    pooling: Literal["mean", "max", "first", "last"] = option(
-        "mean", "from tokens' states to one vector"
+    pooling: Literal["mean", "max", "first", "last"] | None = option(
+        None, "from tokens' states to one vector; without such settings, the mean"
     )
-    normalize: bool = option(False, "scale each vector to length 1")
+    normalize: bool | None = option(None, "scale each vector to length 1")
+    prompt: str | None = option(None, "put this before each text")
+    prompt_name: str | None = option(None, "or the model's prompt of this name")
+
+    def __post_init__(self) -> None:
+        if self.prompt is not None and self.prompt_name:
+            raise UerError("Give --prompt or --prompt_name, not both.")
 
 
 @dataclass

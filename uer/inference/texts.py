@@ -1,38 +1,21 @@
-"""What any encoder, or any masked-token head, makes of new texts."""
+"""Prompts, and what a masked-token head makes of them."""
 
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from uer.data.batch import Batch
 from uer.data.example import Example
 from uer.errors import UerError
 from uer.inference.batching import BatchingPredictor
-from uer.inference.options import EmbedOptions
-from uer.model.predictor import Text
 
 
 class Candidate(NamedTuple):
     token: str
     probability: float
-
-
-def embed(
-    texts: Iterable[Text], predictor: BatchingPredictor, options: EmbedOptions
-) -> Iterator[np.ndarray]:
-    def pooled(hidden: dict[str, Tensor], batch: Batch) -> np.ndarray:
-        vectors = hidden["text"].float()
-        if options.pooling == "max":
-            padding = ~batch.layout.filled[:, :, None]
-            vectors = batch.layout.pad(vectors).masked_fill(padding, -torch.inf).amax(1)
-        return (nn.functional.normalize(vectors) if options.normalize else vectors).cpu().numpy()
-
-    at = {"first": 0, "last": -1, "mean": "mean", "max": None}[options.pooling]
-    return predictor.map((each.predict("text", 0, at) for each in predictor.frame(texts)), pooled)
 
 
 def fill_masks(
@@ -60,13 +43,21 @@ def fill_masks(
     )
 
 
-def prompts(texts: Iterable[str], predictor: BatchingPredictor) -> Iterator[Example]:
-    """Texts in which special tokens may be spelled out. They are never cut."""
+def prompts(
+    texts: Iterable[str], predictor: BatchingPredictor, to_continue: bool = False
+) -> Iterator[Example]:
+    """Texts in which special tokens may be spelled out. They are never cut or stripped."""
     tokenizer, limit = predictor.tokenizer, predictor.encoder.style.position_limit
+    plain, template = tokenizer.plain_template, tokenizer.template
+    if to_continue:
+        template = template._replace(end=plain.end)
     for number, text in enumerate(texts, 1):
         if not isinstance(text, str):
             raise UerError(f"Text {number} is a pair or not a string, but one text is needed.")
-        example = Example.framed(tokenizer, tokenizer.encode(text, markers=True))
+        ids = tokenizer.encode(text, markers=True)
+        example = Example.framed(
+            tokenizer, ids, template=template if ids or template.start else plain
+        )
         if limit and len(example.tokens) > limit:
             raise UerError(
                 f"Text {number} has {len(example.tokens)} tokens, but the model has only {limit} "

@@ -12,7 +12,7 @@ from uer.data.schema import Schema
 from uer.errors import UerError
 from uer.interop.configs import ConfigOptions, read_config_path
 from uer.interop.conversion import names_examples
-from uer.interop.huggingface import files
+from uer.interop.huggingface import files, modules
 from uer.interop.huggingface.families import family_of
 from uer.interop.huggingface.importing import config_for, import_model
 from uer.interop.uerpy import checkpoints, flags
@@ -82,9 +82,9 @@ def _open_repository(name: str, settings: Settings) -> Opened:
         if not (flagged := flagged_tokenizer(settings)):
             raise
         tokenizer, used = flagged, tokenizer_flags(settings)
-    return Opened(
-        import_model(name, config, files.read_weights(name), tokenizer, padded=not used), used
-    )
+    habits, weights = files.read_habits(name), files.read_weights(name)
+    file = import_model(name, config, weights, tokenizer, habits, padded=not used)
+    return Opened(modules.with_modules(file), used)
 
 
 def _open_state_dict(path: str, tensors: dict[str, Tensor], settings: Settings) -> Opened:
@@ -95,11 +95,11 @@ def _open_state_dict(path: str, tensors: dict[str, Tensor], settings: Settings) 
         options = settings.with_layer(Origin.CONFIG, config).take(TransformerOptions)
         config = config_for(options, tensors, path)
     flagged = flagged_tokenizer(settings)
-    tokenizer = flagged or files.read_tokenizer(str(Path(path).parent))
-    return Opened(
-        import_model(path, config, tensors, tokenizer, padded=not flagged),
-        tokenizer_flags(settings),
-    )
+    folder = str(Path(path).parent)
+    tokenizer = flagged or files.read_tokenizer(folder)
+    habits = {} if flagged else files.read_habits(folder)
+    file = import_model(path, config, tensors, tokenizer, habits, padded=not flagged)
+    return Opened(file, tokenizer_flags(settings))
 
 
 def _open_uer_py(

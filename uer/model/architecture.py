@@ -89,6 +89,7 @@ class Architecture:
             training,
             self.position_limit,
             self.encoder.attends,
+            self.objective.framing_version,
         )
         return self.objective.examples(context)
 

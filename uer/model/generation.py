@@ -23,7 +23,7 @@ from uer.nn.transformer import Memory
 
 
 class GenerativeLoss(Loss):
-    """What `uer generate` needs. Prompts come framed as `[CLS] text [SEP]`."""
+    """What `uer generate` needs. A prompt is `[CLS] text [SEP]`, less a start the model lacks."""
 
     head: VocabularyHead
 
@@ -77,6 +77,12 @@ class GenerativeLoss(Loss):
             states = self.next_states(encoder, batch, cache)
         return [beam.best for beam in beams]
 
+    def text_of(self, prompt: Example, ids: list[int]) -> str:
+        tokenizer = self.schema.target_tokenizer
+        prefix = prompt.tokens[: self.prefix_length(prompt)].tolist()
+        has_start = bool(tokenizer.template.start) or prefix == [tokenizer.id("cls")]
+        return tokenizer.decode(prefix[has_start:] + ids, exact=True)
+
     def generate(
         self, prompts: Iterable[Example], predictor: Predictor, options: GenerationOptions
     ) -> Iterator[str]:
@@ -85,8 +91,7 @@ class GenerativeLoss(Loss):
         def compute(prompts: list[Example], numbers: list[int]) -> Iterator[str]:
             generated = self.generate_ids(predictor.encoder, prompts, options, numbers)
             for prompt, ids in zip(prompts, generated, strict=True):
-                prefix = prompt.tokens[1 : self.prefix_length(prompt)].tolist()
-                yield self.schema.target_tokenizer.decode(prefix + ids)
+                yield self.text_of(prompt, ids)
 
         return predictor.in_batches(prompts, compute)
 
@@ -118,8 +123,11 @@ class DecoderLoss(GenerativeLoss):
     def prefix_length(self, prompt: Example) -> int:
         return 1
 
+    def text_of(self, prompt: Example, ids: list[int]) -> str:
+        return self.schema.target_tokenizer.decode(ids)
+
     def first_states(self, encoder: Encoder, prompts: list[Example], cache: Cache) -> Tensor:
-        start = Example.framed(self.schema.target_tokenizer).tokens
+        start = np.array([self.schema.target_tokenizer.id("cls")])
         examples = [
             Example(prompt.tokens, prompt.segments, decoder_tokens=start) for prompt in prompts
         ]

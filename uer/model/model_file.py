@@ -1,7 +1,7 @@
 """A saved model."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ from uer.model.target import Target
 from uer.registry import TARGETS
 
 STORED_FIELDS = ("settings", "weights", "step", "elapsed", "metrics", "origins")
+EMBEDDER = "embedder."
+"""How the names of the weights that follow the pooling of `uer embed` start."""
 
 
 @dataclass
@@ -33,7 +35,12 @@ class ModelFile:
         content = storage.load(path, "model", "checkpoint")
         storage.verify(path)
         fields = {name: content[name] for name in STORED_FIELDS if name in content}
-        return cls(str(path), schema=Schema.from_state(content), **fields)
+        file = cls(str(path), schema=Schema.from_state(content), **fields)
+        if "framing_version" not in file.settings:
+            tokenizer = file.schema.tokenizer.with_template(file.schema.tokenizer.plain_template)
+            file.schema = replace(file.schema, tokenizer=tokenizer)
+            file.settings = file.settings | {"framing_version": None}
+        return file
 
     def content(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in STORED_FIELDS} | self.schema.state()
@@ -43,9 +50,15 @@ class ModelFile:
         return bool(known_targets(self.settings))
 
     @property
+    def reads_verbatim(self) -> bool:
+        """Whether it was trained on transformers' ids, and not on those of UER's datasets."""
+        return self.settings.get("reads_verbatim", False)
+
+    @property
     def fingerprint(self) -> str:
         """Tells sets of weights apart, from a sample of each tensor."""
-        samples = [w.flatten()[:: w.numel() // 64 + 1].tolist() for w in self.weights.values()]
+        weights = (w for name, w in self.weights.items() if not name.startswith(EMBEDDER))
+        samples = [w.flatten()[:: w.numel() // 64 + 1].tolist() for w in weights]
         return hashlib.sha256(repr(samples).encode()).hexdigest()
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from uer.data.finished import FinishedDataLoader
 from uer.data.loader import (
     DataLoader,
+    FramingVersion,
     LoaderContext,
 )
 from uer.data.schema import Schema
@@ -45,7 +46,9 @@ class Objective:
         builders = [t for t in self.targets if t.loader.example is not DataLoader.example]
         self.builder = (builders or self.targets)[0]
         """The target whose DataLoader chooses each example's text. The others only annotate it."""
-        self.values = values_of(choice, *self.options)
+        framing = settings.take(FramingVersion)
+        self.framing_version = framing.framing_version
+        self.values = values_of(choice, framing, *self.options)
         if len(self.targets) > 1:
             self._require_shared_input(builders)
 
@@ -81,7 +84,10 @@ class Objective:
         """The schema with the special tokens that the targets add."""
         pairs = zip(self.targets, self.options, strict=True)
         added = [token for t, options in pairs for token in t.loader.added_tokens(options)]
-        return dataclasses.replace(schema, tokenizer=schema.tokenizer.with_added(added))
+        tokenizer = schema.tokenizer.with_added(added)
+        if not self.framing_version:
+            tokenizer = tokenizer.with_template(tokenizer.plain_template)
+        return dataclasses.replace(schema, tokenizer=tokenizer)
 
     def examples(self, context: LoaderContext) -> LoadedExamples:
         dataset = context.dataset

@@ -53,7 +53,7 @@ class SourceModel:
                 )
 
     def schema_for(self, data: Schema, data_name: str) -> Schema:
-        """The data's schema with this model's added tokens, if the tokenizers belong together."""
+        """The data's schema with this model's added tokens and template, if its tokenizer suits."""
         old, new = self.schema.tokenizer, data.tokenizer
         if old.fingerprint != new.fingerprint and not new.extends(old):
             raise UerError(
@@ -61,7 +61,8 @@ class SourceModel:
                 f"{self.name} ({old.description()}), and not with an extension of it. "
                 f"Preprocess its corpus again with --tokenizer_from {self.name}."
             )
-        return dataclasses.replace(data, tokenizer=new.with_added(old.state.get("added", [])))
+        new = new.with_added(old.state.get("added", [])).with_template(old.template, ids_of=old)
+        return dataclasses.replace(data, tokenizer=new)
 
 
 @dataclass

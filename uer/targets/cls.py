@@ -27,19 +27,26 @@ class RowDataLoader(uer.RecordDataLoader):
 
     term: ClassVar[str]
 
+    def check(self) -> None:
+        if self.training and self.options.pooling == "first" and self.summary_position == -1:
+            raise uer.UerError(
+                "Under this --mask the first position does not see the whole input. "
+                "Leave out --pooling first."
+            )
+
     def example(self, index: int, rng: np.random.Generator) -> uer.Example:
         record = self.records[index]
         texts = self.dataset.texts(record)
-        lengths = uer.fitted_lengths(
-            [len(text) for text in texts], self.seq_length - len(texts) - 1
-        )
+        lengths = uer.fitted_lengths([len(text) for text in texts], self.room(len(texts)))
         example = self.frame(*(text[:length] for text, length in zip(texts, lengths, strict=True)))
         at = self.options.position(self.summary_position)
         return example.predict(self.term, self.dataset.label("label", record), at=at)
 
     def notes(self) -> list[str]:
-        sizes = (first + second + 2 + (second > 0) for first, second in self.text_lengths())
-        cut = sum(np.count_nonzero(size > self.seq_length) for size in sizes)
+        cut = sum(
+            np.count_nonzero(first + second > np.where(second, self.room(2), self.room(1)))
+            for first, second in self.text_lengths()
+        )
         return super().notes() + ([f"{cut:,} rows are cut to fit --seq_length"] if cut else [])
 
 
@@ -74,6 +81,7 @@ class ClsDataLoader(RowDataLoader):
     term = "cls"
 
     def check(self) -> None:
+        super().check()
         name, labels = self.dataset.name, self.dataset.schema.names["label"]
         records = self.dataset.summary["records"]
         if len(labels) < 2:

@@ -34,7 +34,7 @@ class NspDataLoader(uer.PairDataLoader):
             span = span[int(place * (len(span) - length + 1)) :][:length]
         first, second = self._cut(span, rng)
         if is_random < 0.5:
-            second = self._random_second(second, self.seq_length - 3 - len(first), rng)
+            second = self._random_second(second, self.room(2) - len(first), rng)
         return self.frame(first, second).predict("nsp", is_random < 0.5, at=self.summary_position)
 
     def _cut(self, span: range, rng: np.random.Generator) -> tuple[range, range]:

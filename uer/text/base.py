@@ -13,6 +13,7 @@ import numpy as np
 from uer.errors import UerError
 from uer.registry import TOKENIZERS
 from uer.settings import NoOptions
+from uer.text.template import Template
 
 SPECIAL_TOKENS = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 
@@ -109,7 +110,36 @@ class Tokenizer:
         return type(self)(self.state | {"added": self.state.get("added", []) + new})
 
     def without_added(self) -> "Tokenizer":
-        return type(self)({key: value for key, value in self.state.items() if key != "added"})
+        """As a dataset holds it: without the tokens and the template that a model added."""
+        return type(self)({k: v for k, v in self.state.items() if k not in ("added", "template")})
+
+    @property
+    def plain_template(self) -> Template:
+        """BERT's `[CLS] a [SEP] b [SEP]`."""
+        return Template((self.id("cls"),), (self.id("sep"),), (self.id("sep"),))
+
+    def own_template(self) -> Template | None:
+        """What its definition states, or None if no Template expresses that."""
+        return Template((), (), ())
+
+    @functools.cached_property
+    def template(self) -> Template:
+        """Its model's. A new model needs both ends marked, so only then is it the tokenizer's."""
+        if stored := self.state.get("template"):
+            start, between, end = (tuple(map(self.piece_ids.__getitem__, p)) for p in stored[:3])
+            return Template(start, between, end, stored[3])
+        own = self.own_template()
+        is_closed = own and own.start and own.between and own.end
+        return own._replace(second_segment=1) if own and is_closed else self.plain_template
+
+    def with_template(self, template: Template, ids_of: "Tokenizer | None" = None) -> "Tokenizer":
+        """This tokenizer for a model that expects this template, given in its ids or another's."""
+        stored = (ids_of or self)._spelled(template)
+        is_same = stored == self._spelled(self.template)
+        return self if is_same else type(self)(self.state | {"template": stored})
+
+    def _spelled(self, template: Template) -> list[Any]:
+        return [*([self.pieces[i] for i in ids] for ids in template[:3]), template.second_segment]
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -140,11 +170,22 @@ class Tokenizer:
         return self.rules() == other.rules() and set(other.own_pieces()) <= set(self.pieces)
 
     def encode_lines(self, lines: Sequence[str]) -> Encoded:
-        """Corpus text, in which a literal `[MASK]` never becomes the special token."""
+        """Corpus text, in which `[MASK]` and the other markers that have a role stay text."""
         encoded = self.tokenize(lines)
         if self.special.get("unk") is not None:
-            encoded.ids[self.is_special[encoded.ids]] = self.special["unk"]
+            encoded.ids[self._is_reserved[encoded.ids]] = self.special["unk"]
         return encoded
+
+    @property
+    def text_markers(self) -> list[int]:
+        """The declared special tokens without a role, such as `[E1]`, which text may spell."""
+        return self.state["other_special"] if self.state.get("text_spells_other_special") else []
+
+    @functools.cached_property
+    def _is_reserved(self) -> np.ndarray:
+        reserved = self.is_special.copy()
+        reserved[self.text_markers] = False
+        return reserved
 
     def encode_words(self, lines: Sequence[Sequence[str]]) -> tuple[Encoded, np.ndarray]:
         """Lines that come as words, and the number of tokens in each word."""
@@ -163,26 +204,35 @@ class Tokenizer:
 
     def encode(self, text: str, *, markers: bool = False) -> list[int]:
         """The ids of one text. With `markers`, special tokens may be spelled out in it."""
-        ids = []
-        for index, part in enumerate(self._marker_pattern.split(text) if markers else [text]):
-            if index % 2:
-                ids.append(self.piece_ids.get(part, self.special.get("mask", -1)))
-            elif part.strip():
-                # A marker takes the space before it, as the word that it stands for would.
-                part = part.rstrip() if index else part.strip()
-                ids += self.encode_lines([part]).ids.tolist()
-        return ids
+        if not markers:
+            return self.encode_lines([text.strip()]).ids.tolist()
+        if "mask" in self.special:
+            text = text.replace("[MASK]", self.pieces[self.id("mask")])
+        return self.encode_verbatim([text])[0]
+
+    def encode_verbatim(self, texts: Sequence[str]) -> list[list[int]]:
+        """As transformers would: nothing is stripped, and any special token may be spelled out."""
+        encoded: list[list[int]] = [[] for _ in texts]
+        for ids, text in zip(encoded, texts, strict=True):
+            for index, part in enumerate(self._marker_pattern.split(text)):
+                ids += [self.piece_ids[part]] if index % 2 else self.encode(part)
+        return encoded
+
+    @property
+    def markers(self) -> list[str]:
+        return [self.pieces[index] for index in np.flatnonzero(self.is_special)]
 
     @functools.cached_property
     def _marker_pattern(self) -> re.Pattern[str]:
-        markers = {self.pieces[index] for index in np.flatnonzero(self.is_special)}
-        if "mask" in self.special:
-            markers.add("[MASK]")
-        return re.compile(f"({'|'.join(map(re.escape, sorted(markers, key=len, reverse=True)))})")
+        longest_first = sorted(self.markers, key=len, reverse=True)
+        return re.compile(f"({'|'.join(map(re.escape, longest_first))})")
 
-    def decode(self, ids: Iterable[int]) -> str:
+    def decode(self, ids: Iterable[int], *, exact: bool = False) -> str:
+        """With `exact`, a tokenizer that encodes whitespace gives all of it back, and adds none."""
         parts = []
         for special, group in itertools.groupby(map(int, ids), lambda i: self.is_special[i]):
             run = list(group)
             parts += [self.pieces[i] for i in run] if special else [self.detokenize(run)]
+        if exact and self.encodes_whitespace:
+            return "".join(parts)
         return " ".join(part.strip() for part in parts)

@@ -6,8 +6,9 @@ from typing import Any
 
 from uer.errors import UerError
 from uer.registry import TOKENIZERS
-from uer.settings import Settings, given_names, names_of, option, values_of
+from uer.settings import Origin, Settings, given_names, names_of, option, values_of
 from uer.text.base import Tokenizer
+from uer.text.vocabulary import VocabularyOptions, recorded_settings
 
 IMPLIED_BY = {
     "spm_model_path": "sentencepiece",
@@ -48,6 +49,8 @@ class TokenizerChoice:
     @classmethod
     def of(cls, settings: Settings) -> "TokenizerChoice":
         given = settings.given
+        if path := settings.take(VocabularyOptions).vocab_path if "vocab_path" in given else None:
+            settings = settings.extended(Origin.FOREIGN_CONFIG, recorded_settings(path))
         implied = next((name for flag, name in IMPLIED_BY.items() if given.get(flag)), "bert")
         name = settings.take(TokenizerOptions).tokenizer or implied
         return cls(name, settings.take(TOKENIZERS[name].Options))

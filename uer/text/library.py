@@ -10,6 +10,7 @@ import tokenizers
 
 from uer.text import wordpiece_cache
 from uer.text.base import Encoded, Tokenizer
+from uer.text.template import Template
 from uer.text.wordpiece_cache import HAN
 
 
@@ -20,13 +21,44 @@ class LibraryTokenizer(Tokenizer):
         backend.no_truncation()
         added = backend.get_added_tokens_decoder()
         others = {index for index, token in added.items() if token.special} - {*special.values()}
-        return {"json": backend.to_str(), "special": special, "other_special": sorted(others)}
+        state = {"json": backend.to_str(), "special": special, "other_special": sorted(others)}
+        # States of release 0.1.0 lack this key, and go on splitting such tokens as text.
+        return state | ({"text_spells_other_special": True} if others else {})
 
     @functools.cached_property
     def backend(self) -> tokenizers.Tokenizer:
-        backend = tokenizers.Tokenizer.from_str(self.state["json"])
+        definition = self.state["json"]
+        if self.text_markers:
+            definition = json.dumps(with_special(json.loads(definition), self.text_markers, False))
+        backend = tokenizers.Tokenizer.from_str(definition)
         backend.encode_special_tokens = True
         return backend
+
+    @functools.cached_property
+    def verbatim_backend(self) -> tokenizers.Tokenizer:
+        """It recognises every special token in a text, with the id that we give it."""
+        definition = with_special(self.definition(), self.text_markers, True)
+        vocabulary = definition["model"]["vocab"]
+        if isinstance(vocabulary, dict):
+            # New tokens are numbered from the vocabulary's size, so it must have no gaps.
+            own = self.pieces[: max(vocabulary.values()) + 1]
+            vocabulary |= {piece: index for index, piece in enumerate(own)}
+        backend = tokenizers.Tokenizer.from_str(json.dumps(definition))
+        # The mask takes the space before it, as the word that it stands for would.
+        mask = self.pieces[self.id("mask")] if "mask" in self.special else None
+        declared = {t["content"] for t in definition["added_tokens"] if t["special"]} - {mask}
+        new = (piece for piece in self.markers if piece not in declared)
+        backend.add_special_tokens(
+            [tokenizers.AddedToken(piece, lstrip=piece == mask, normalized=False) for piece in new]
+        )
+        return backend
+
+    def encode_verbatim(self, texts: Sequence[str]) -> list[list[int]]:
+        encodings = self.verbatim_backend.encode_batch_fast(list(texts), add_special_tokens=False)
+        return [encoding.ids for encoding in encodings]
+
+    def own_template(self) -> Template | None:
+        return Template.of(self.backend.post_processor)
 
     def own_pieces(self) -> list[str]:
         spelled = {index: piece for piece, index in self.backend.get_vocab().items()}
@@ -59,9 +91,9 @@ class LibraryTokenizer(Tokenizer):
         return [tuple(entry) for entry in entries]
 
     def identity(self) -> Any:
-        # Corpus text never matches special added tokens, so only the others decide any ids.
+        # Special tokens count only as pieces, so a dataset that split them still suits its model.
         added = sorted(self.backend.get_added_tokens_decoder().items())
-        words = [token.__getstate__() for _, token in added if not token.special]
+        words = [t.__getstate__() for i, t in added if not (t.special or i in self.text_markers)]
         markers = [self.special.get(role) for role in ("cls", "sep", "mask")]
         return self.rules(), self.own_pieces(), self.ranking(), words, markers
 
@@ -100,6 +132,13 @@ class LibraryTokenizer(Tokenizer):
             spelled = (piece.translate(byte_of) for piece in self.pieces)
             return [piece.encode("latin-1", "replace") for piece in spelled]
         return [marked_piece_bytes(piece) for piece in self.pieces]
+
+
+def with_special(definition: dict[str, Any], ids: list[int], special: bool) -> dict[str, Any]:
+    """A definition in which these added tokens are special, or are not."""
+    tokens = definition["added_tokens"]
+    tokens = [token | {"special": special} if token["id"] in ids else token for token in tokens]
+    return definition | {"added_tokens": tokens}
 
 
 def _effective(part: Any) -> Any:

@@ -83,5 +83,7 @@ def as_file(tokenizer: Tokenizer, name: str) -> tuple[bytes, dict[str, Any]]:
     settings = settings_like(tokenizer)
     if settings["tokenizer"] == "bpe":
         raise UerError("A BPE vocabulary needs its merges, so --output_path must end in .json.")
+    if any(set(piece) & {"\n", "\r"} for piece in tokenizer.own_pieces()):
+        raise UerError("A token holds a line break, so --output_path must end in .json.")
     lines = "".join(f"{piece}\n" for piece in tokenizer.own_pieces())
     return lines.encode(), {"vocab_path": name} | settings

@@ -1,9 +1,13 @@
 """Vocabulary files, and tokenizers that look pieces up in a list."""
 
 import collections
+import contextlib
+import json
 import re
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 from uer.errors import UerError
@@ -48,6 +52,24 @@ def read_vocabulary(path: str) -> list[str]:
             "or leave out --vocab_path to learn a vocabulary from the corpus."
         )
     return pieces
+
+
+def settings_path(vocab_path: str | Path) -> Path:
+    """Where `uer vocab` records what a list of tokens cannot say, such as how words are split."""
+    return Path(f"{vocab_path}.settings.json")
+
+
+def settings_record(vocabulary: bytes, settings: dict[str, Any]) -> bytes:
+    return json.dumps({"vocabulary_crc32": zlib.crc32(vocabulary), "settings": settings}).encode()
+
+
+def recorded_settings(vocab_path: str) -> dict[str, Any]:
+    """Empty unless they were recorded for the file as it is now."""
+    with contextlib.suppress(OSError, KeyError, TypeError, ValueError):
+        record = json.loads(settings_path(vocab_path).read_bytes())
+        if record["vocabulary_crc32"] == zlib.crc32(Path(vocab_path).read_bytes()):
+            return dict(record["settings"])
+    return {}
 
 
 def special_ids(pieces: Sequence[str]) -> dict[str, int]:

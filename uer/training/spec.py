@@ -9,12 +9,13 @@ from uer.data.options import BatchOptions, DataOptions
 from uer.distributed.placement import Placement
 from uer.errors import UerError
 from uer.model.architecture import Architecture
+from uer.model.embedder import without_dense_layers
 from uer.model.transfer import SourceModel
 from uer.nn.initialisation import InitOptions
 from uer.optim.optimization import Optimization
 from uer.optim.schedules import Schedule
 from uer.plugins import PluginOptions
-from uer.settings import Settings, values_of
+from uer.settings import Origin, Settings, values_of
 from uer.training import options
 
 
@@ -53,6 +54,9 @@ class RunSpec:
     @classmethod
     def of(cls, settings: Settings, placement: Placement, source: SourceModel | None) -> "RunSpec":
         """Still without its datasets."""
+        if settings.has_layer(Origin.RESUMED) and "framing_version" not in settings[Origin.RESUMED]:
+            # A run that release 0.1.0 began goes on as it began.
+            settings = settings.extended(Origin.RESUMED, {"framing_version": None})
         return cls(
             Architecture(settings),
             Optimization(settings),
@@ -106,4 +110,5 @@ class RunSpec:
             "pretrained_model_path": self.source and self.source.name,
             # An export goes back to the Hugging Face family that the weights came from.
             "family": self.source and self.source.settings.get("family"),
+            "embedder": self.source and without_dense_layers(self.source.settings.get("embedder")),
         }  # fmt: skip

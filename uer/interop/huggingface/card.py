@@ -1,5 +1,7 @@
 """The model card. Its last line is a checksum, by which an unedited export is recognised."""
 
+import json
+import re
 import zlib
 
 from uer.interop.huggingface.exporting import Converted
@@ -15,6 +17,8 @@ def model_card(file: ModelFile, converted: Converted, name: str) -> bytes:
         "Target": " ".join(file.settings["target"]) or "none",
         "Updates in UER": f"{file.step:,}",
     }
+    if labels := converted.config.get("id2label"):
+        facts["Labels"] = ", ".join(labels.values())
     for line in file.metrics:
         scores = (f"{k} {v:.4g}" for k, v in line.items() if k.startswith(("loss", "acc")) and v)
         facts["Held-out scores" if line["split"] == "valid" else "Training scores"] = ", ".join(
@@ -22,7 +26,7 @@ def model_card(file: ModelFile, converted: Converted, name: str) -> bytes:
         )
     if converted.left_out:
         facts["Left out"] = ", ".join(converted.left_out)
-    rows = "\n".join(f"| {label} | {text} |" for label, text in facts.items())
+    rows = "\n".join(f"| {label} | {_as_text(text)} |" for label, text in facts.items())
     return _signed(
         f"""---
 library_name: transformers
@@ -30,7 +34,7 @@ pipeline_tag: {task}
 tags: [uer]
 ---
 
-# {name}
+# {_as_text(name)}
 
 Exported from UER. Before you publish it, add its training data, intended use and licence, and
 credit any model that it started from.
@@ -42,11 +46,21 @@ credit any model that it started from.
 ```python
 from transformers import pipeline
 
-model = pipeline("{task}", model="{name}")
+model = pipeline("{task}", model={_as_literal(name)})
 ```
 
 """.encode()
     )
+
+
+def _as_text(text: str) -> str:
+    """Markdown that shows as it is, on one line."""
+    visible = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return re.sub(r"[\\`*\[\]<>|&#~$]|\b_|_\b|:(?=//)", lambda mark: f"&#{ord(mark[0])};", visible)
+
+
+def _as_literal(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False) if text.isprintable() else ascii(text)
 
 
 def is_unedited(card: bytes) -> bool:

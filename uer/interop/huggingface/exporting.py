@@ -10,10 +10,12 @@ from torch import Tensor
 from uer.errors import UerError
 from uer.interop.huggingface.families import FAMILIES
 from uer.interop.huggingface.family import Config, Family
+from uer.interop.huggingface.habits import SIGMOID_CONFIG
 from uer.interop.huggingface.heads import HEADS, PRETRAINING_HEADS
 from uer.interop.huggingface.links import WORDS, Link, Links, is_output_matrix
 from uer.model.architecture import choose_encoder
-from uer.model.model_file import ModelFile
+from uer.model.embedder import Embedder
+from uer.model.model_file import EMBEDDER, ModelFile
 from uer.model.target import HeadForm
 from uer.nn.encoders.transformer import BertEncoder, GptEncoder, TransformerEncoder
 from uer.nn.options import TransformerOptions
@@ -51,7 +53,7 @@ def convert(file: ModelFile, family_name: str | None, encoder_only: bool) -> Con
     if ENCODERS[name] not in (TransformerEncoder, BertEncoder, GptEncoder):
         raise UerError(f"{file.name} has --encoder {name}, which no Hugging Face family expresses.")
     family, options = _choose(file, options, family_name)
-    weights = dict(file.weights)
+    weights = {key: w for key, w in file.weights.items() if not key.startswith(EMBEDDER)}
     if options.segments_num and not file.settings.get("segments_num", True):
         weights["encoder.embedding.segment.weight"] = torch.zeros(1, options.embedding_width)
     config = family.config_of(options, file.schema.tokenizer.special.get("pad"))
@@ -72,12 +74,15 @@ def convert(file: ModelFile, family_name: str | None, encoder_only: bool) -> Con
     used = {key for group in (encoder, *heads.values()) for link in group for key in link.ours}
     modules = (key.split(".")[:-1][:3] or [key] for key in weights if key not in used)
     left_out = dict.fromkeys(map(".".join, modules))
+    if obstacle := Embedder.of(file.settings).obstacle:
+        left_out[obstacle] = None
 
     first = next(iter(heads), None)
     head = first and HEADS[first.form]
     ending = "Model" if not head else "ForPreTraining" if len(heads) > 1 else head.kind
     config |= {"architectures": [family.title + ending], "dtype": "float32"}
     config |= _label_keys(first) if first and HEADS[first.form].classifies else {}
+    config |= SIGMOID_CONFIG if first and file.settings.get("sigmoid_scores") else {}
     return Converted(options, config, tensors, head.pipeline if head else None, list(left_out))
 
 

@@ -89,6 +89,7 @@ class Roberta(Bert):
     }
     head_needs = {"ForMaskedLM": {"hidden_act": "gelu"}}
     aliases = {"lm_head.decoder.bias": "lm_head.bias"}
+    pair_separators = 2
 
     def completed(self, config: Config) -> Config:
         return super().completed({"pad_token_id": 1} | config)

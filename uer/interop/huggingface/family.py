@@ -45,6 +45,8 @@ class Family:
     """The settings that a head cannot vary, although the encoder can."""
     aliases: ClassVar[Names] = {}
     """Second names under which it stores a tensor."""
+    pair_separators: ClassVar[int] = 1
+    """How many stand between two texts, where its tokenizer's files do not say."""
     transposes: ClassVar[bool] = False
     """Whether its layers hold matrices as [inputs, outputs]."""
 
@@ -72,6 +74,11 @@ class Family:
         return 0
 
     def options_of(self, config: Config, source: str) -> TransformerOptions:
+        if config.get("quantization_config"):
+            raise UerError(
+                f"{source} has a quantization_config, but UER reads only plain weights. "
+                "Use the model that it was quantized from."
+            )
         config = self.completed(config)
         try:
             options = Settings(self.read(config)).take(TransformerOptions)

@@ -13,7 +13,14 @@ from uer.errors import UerError
 from uer.interop.huggingface.family import Config
 from uer.text.base import Tokenizer
 from uer.text.choice import TokenizerChoice
-from uer.text.tokenizers.huggingface import HuggingFaceOptions, folder_of, is_hub_name
+from uer.text.tokenizers.huggingface import (
+    CONFIG_FILES,
+    HuggingFaceOptions,
+    folder_of,
+    hub_fault,
+    is_hub_name,
+    read_tokenizer_config,
+)
 
 WEIGHT_FILES = (
     "model.safetensors",
@@ -21,6 +28,10 @@ WEIGHT_FILES = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
+
+
+class Unreachable(UerError):
+    """The hub did not answer, so it may or may not have a file."""
 
 
 def is_repository(name: str) -> bool:
@@ -46,14 +57,23 @@ def read_tokenizer(name: str) -> Tokenizer:
     return TokenizerChoice("huggingface", HuggingFaceOptions(name)).build(())
 
 
-def read_weights(name: str) -> dict[str, Tensor]:
-    path = next(filter(None, (_file(name, each) for each in WEIGHT_FILES)), None)
-    if path is None:
-        raise UerError(f"{name} has no model.safetensors or pytorch_model.bin that can be fetched.")
+def read_habits(name: str) -> Config:
+    """What a tokenizer's config says, such as its length limit."""
+    folder = folder_of(name, "tokenizer.json", *CONFIG_FILES)
+    # As in transformers, a tokenizer.json overrules these.
+    overruled = ("add_bos_token", "add_eos_token") if (folder / "tokenizer.json").is_file() else ()
+    try:
+        return {k: v for k, v in read_tokenizer_config(folder).items() if k not in overruled}
+    except (AttributeError, OSError, RecursionError, ValueError) as error:
+        raise UerError(f"Cannot read the tokenizer's config in {name}: {error}.") from None
+
+
+def read_weights(name: str, subfolder: str = "") -> dict[str, Tensor]:
+    path = _weights_file(name, subfolder)
     shards: dict[str, Path | None] = {path.name: path}
     if path.suffix == ".json":
         names = sorted(set(_read_json(path).get("weight_map", {}).values()))
-        shards = {shard: _file(name, shard) for shard in names}
+        shards = {shard: _file(name, subfolder + shard) for shard in names}
     weights: dict[str, Tensor] = {}
     for shard, file in shards.items():
         if not (tensors := file and read_state_dict(file)):
@@ -76,17 +96,34 @@ def read_state_dict(path: Path) -> dict[str, Tensor] | None:
     return content if is_flat else None
 
 
+def _weights_file(name: str, subfolder: str) -> Path:
+    faults: list[UerError] = []
+    for each in WEIGHT_FILES:
+        try:
+            if path := _file(name, subfolder + each):
+                return path
+        except Unreachable as fault:  # The cache may hold another form.
+            faults.append(fault)
+    absence = UerError(f"{name} has no {subfolder}model.safetensors or pytorch_model.bin.")
+    raise faults[0] if faults else absence
+
+
 def _file(name: str, file: str) -> Path | None:
     if Path(name).is_dir():
         return Path(name, file) if Path(name, file).is_file() else None
-    import huggingface_hub.errors
+    import huggingface_hub
+    from huggingface_hub import utils
 
     try:
         return Path(huggingface_hub.hf_hub_download(name, file))
-    except huggingface_hub.errors.EntryNotFoundError:
-        return None
     except Exception as error:  # Its HTTP library, and so its errors, change with its version.
-        raise UerError(f"Cannot fetch {file} of {name}: {str(error).splitlines()[0]}") from None
+        is_unreachable = isinstance(error, utils.LocalEntryNotFoundError)
+        if isinstance(error, utils.EntryNotFoundError) and not is_unreachable:
+            return None
+        raise (Unreachable if is_unreachable else UerError)(
+            f"Cannot fetch {file} of {name} ({hub_fault(error)}). "
+            "Check the network and your access."
+        ) from None
 
 
 def _read_json(path: Path) -> dict[str, Any]:

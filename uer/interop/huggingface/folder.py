@@ -13,6 +13,7 @@ from uer.errors import RunError, UerError, suggestion
 from uer.interop.huggingface.card import is_unedited, model_card
 from uer.interop.huggingface.exporting import convert
 from uer.interop.huggingface.families import FAMILIES
+from uer.interop.huggingface.modules import MODULE_FILES, module_files
 from uer.interop.huggingface.tokenizer_files import as_json, tokenizer_files
 from uer.model.model_file import ModelFile
 from uer.settings import option
@@ -57,7 +58,7 @@ def write_folder(file: ModelFile, options: ExportOptions) -> Exported:
     converted, path = convert(file, options.family, options.encoder_only), Path(options.output_path)
     folder = path.resolve()
     _require_replaceable(folder, str(path))
-    files = tokenizer_files(file.schema.tokenizer, converted.options)
+    files = tokenizer_files(file, converted) | module_files(file, converted.options.hidden_size)
     files |= {CONFIG: as_json(converted.config), CARD: model_card(file, converted, folder.name)}
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -65,11 +66,12 @@ def write_folder(file: ModelFile, options: ExportOptions) -> Exported:
             new = Path(scratch, "new")
             new.mkdir()
             for name, content in files.items():
+                (new / name).parent.mkdir(exist_ok=True)
                 (new / name).write_bytes(content)
             safetensors.torch.save_file(converted.tensors, new / WEIGHTS, {"format": "pt"})
             # The library makes its file private, whatever the umask.
             shutil.copymode(new / CONFIG, new / WEIGHTS)
-            for each in new.iterdir():
+            for each in filter(Path.is_file, new.rglob("*")):
                 with each.open("rb") as written:
                     os.fsync(written.fileno())
             if folder.exists():
@@ -84,9 +86,10 @@ def _require_replaceable(folder: Path, name: str) -> None:
     nearest_folder(folder / CONFIG)
     if folder.is_mount() or folder == Path.cwd():
         raise UerError(f"An export replaces its whole folder. Name a new one inside {name}.")
-    present = {each.name for each in folder.iterdir()} if folder.exists() else set()
-    is_export = CARD in present and is_unedited((folder / CARD).read_bytes())
-    if present and not (is_export and present <= {CARD, CONFIG, WEIGHTS, *TOKENIZER_FILES}):
+    is_export = (folder / CARD).is_file() and is_unedited((folder / CARD).read_bytes())
+    present = (each.relative_to(folder).as_posix() for each in folder.rglob("*"))
+    usual = (CARD, CONFIG, WEIGHTS, *TOKENIZER_FILES)
+    if not all(is_export and (each in usual or MODULE_FILES.fullmatch(each)) for each in present):
         raise UerError(
             f"{name} holds files that are not those of an unedited export, so it is not replaced. "
             "Choose another --output_path, or delete it."

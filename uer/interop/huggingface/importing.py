@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uer.data.loader import SequenceOptions
 from uer.data.schema import Schema
 from uer.errors import UerError
 from uer.interop.huggingface.families import FAMILIES, family_of
 from uer.interop.huggingface.family import Config, Family
+from uer.interop.huggingface.habits import reading_settings, template_of
 from uer.interop.huggingface.heads import HEADS
 from uer.interop.huggingface.links import WORDS, Link, Links, is_output_matrix
 from uer.model.model_file import ModelFile
@@ -50,9 +50,14 @@ def config_for(options: TransformerOptions, tensors: Mapping[str, Tensor], name:
 
 
 def import_model(
-    name: str, config: Config, tensors: Mapping[str, Tensor], tokenizer: Tokenizer, padded: bool
+    name: str,
+    config: Config,
+    tensors: Mapping[str, Tensor],
+    tokenizer: Tokenizer,
+    habits: Config,
+    padded: bool,
 ) -> ModelFile:
-    """With `padded`, the model may have more rows than the tokenizer has tokens."""
+    """`habits` is the tokenizer's config. With `padded`, the model may have spare token rows."""
     family = family_of(config, name)
     options, config = family.options_of(config, name), family.completed(config)
     their_tensors = _TheirTensors(name, family, tensors, len(tokenizer), padded)
@@ -66,7 +71,8 @@ def import_model(
             )
 
     settings = values_of(options) | {"encoder": "transformer", "family": family.name}
-    settings["seq_length"] = min(SequenceOptions().seq_length, options.max_seq_length)
+    settings |= reading_settings(name, config, habits, options)
+    tokenizer = tokenizer.with_template(template_of(name, tokenizer, habits, family, options))
     labels, targets = _labels(config), []
     for form in _possible_heads(family, config):
         target = target_with_head(form)

@@ -1,33 +1,46 @@
 """A tokenizer as the files that AutoTokenizer reads."""
 
 import json
+import re
 from typing import Any
 
 import tokenizers
 from tokenizers import normalizers, processors
 
 from uer.errors import UerError
-from uer.nn.options import TransformerOptions
+from uer.interop.huggingface.exporting import Converted
+from uer.model.model_file import ModelFile
 from uer.text.base import Tokenizer
-from uer.text.library import LibraryTokenizer
+from uer.text.library import LibraryTokenizer, with_special
+from uer.text.template import Template
 from uer.text.tokenizers.huggingface import NORMALIZER_KEYS
 from uer.text.tokenizers.sentencepiece import SentencePieceTokenizer
 
 
-def tokenizer_files(tokenizer: Tokenizer, options: TransformerOptions) -> dict[str, bytes]:
-    """Each file's name and content. Texts are framed as they were in training."""
+def tokenizer_files(file: ModelFile, converted: Converted) -> dict[str, bytes]:
+    """Each file's name and content. Texts are read and framed as they were in training."""
+    tokenizer, options = file.schema.tokenizer, converted.options
+    template = tokenizer.template
+    if options.segments_num < 2:
+        template = template._replace(second_segment=0)
+    if converted.pipeline == "text-generation":  # A prompt must stay open.
+        template = template._replace(end=())
+    # Only a prompt may spell `[MASK]` or `[SEP]`. In any other text they are text, as in a corpus.
+    splits = not (file.reads_verbatim or converted.pipeline in ("fill-mask", "text-generation"))
     spelled = {role: tokenizer.pieces[index] for role, index in tokenizer.special.items()}
     spelled |= {"bos": spelled["cls"], "eos": spelled["sep"]}
+    unlisted = {*spelled.values(), *(tokenizer.pieces[i] for i in tokenizer.text_markers if splits)}
     segments = ["token_type_ids"] if options.segments_num > 1 else []
     config = {f"{role}_token": piece for role, piece in spelled.items()} | {
-        "additional_special_tokens": [p for p in _markers(tokenizer) if p not in spelled.values()],
+        "additional_special_tokens": [p for p in tokenizer.markers if p not in unlisted],
         "model_input_names": ["input_ids", *segments, "attention_mask"],
-        "model_max_length": options.max_seq_length,
+        "model_max_length": file.settings.get("own_limit", options.max_seq_length),
+        "split_special_tokens": splits,
     }
     if isinstance(tokenizer, LibraryTokenizer):
-        files, own = _library_files(tokenizer, options)
+        files, own = _library_files(tokenizer, template, splits)
     elif isinstance(tokenizer, SentencePieceTokenizer):
-        files, own = _sentencepiece_files(tokenizer, options)
+        files, own = _sentencepiece_files(tokenizer, template)
     else:
         raise UerError(
             f"--tokenizer {tokenizer.state['name']} is Python code, which a Hugging Face folder "
@@ -36,19 +49,22 @@ def tokenizer_files(tokenizer: Tokenizer, options: TransformerOptions) -> dict[s
     return files | {"tokenizer_config.json": as_json(config | own)}
 
 
-def as_json(content: dict[str, Any]) -> bytes:
+def as_json(content: Any) -> bytes:
     return f"{json.dumps(content, indent=2, sort_keys=True, ensure_ascii=False)}\n".encode()
 
 
-def _markers(tokenizer: Tokenizer) -> list[str]:
-    return [tokenizer.pieces[index] for index in tokenizer.is_special.nonzero()[0]]
-
-
 def _library_files(
-    tokenizer: LibraryTokenizer, options: TransformerOptions
+    tokenizer: LibraryTokenizer, template: Template, splits: bool
 ) -> tuple[dict[str, bytes], dict[str, Any]]:
-    backend = _with_markers(tokenizer)
-    backend.post_processor = _framing(tokenizer, options)
+    definition = json.loads(tokenizer.verbatim_backend.to_str())
+    definition = with_special(definition, tokenizer.text_markers, not splits)
+    backend = tokenizers.Tokenizer.from_str(json.dumps(definition))
+    backend.post_processor = _post_processor(tokenizer, template)
+    if splits and tokenizer.state["name"] == "space":
+        # A word that is spelled like a marker would be found in the vocabulary.
+        words = rf"(?<!\S)({'|'.join(map(re.escape, tokenizer.markers))})(?!\S)"
+        unknown = tokenizer.pieces[tokenizer.id("unk")]
+        backend.normalizer = normalizers.Replace(tokenizers.Regex(words), unknown)
     files = {"tokenizer.json": backend.to_str().encode()}
     if not tokenizer.ranking() and not any("\n" in piece for piece in tokenizer.pieces):
         files["vocab.txt"] = "".join(f"{piece}\n" for piece in tokenizer.pieces).encode()
@@ -61,53 +77,31 @@ def _library_files(
     return files, config
 
 
-def _with_markers(tokenizer: LibraryTokenizer) -> tokenizers.Tokenizer:
-    """A backend that recognises the special tokens in a text, with the ids that we give them."""
-    definition = tokenizer.definition()
-    vocabulary = definition["model"]["vocab"]
-    if isinstance(vocabulary, dict):
-        # New tokens are numbered from the vocabulary's size, so it must have no gaps.
-        own = tokenizer.pieces[: max(vocabulary.values()) + 1]
-        vocabulary |= {piece: index for index, piece in enumerate(own)}
-    backend = tokenizers.Tokenizer.from_str(json.dumps(definition))
-    # As in `uer fill-mask`, the mask takes the space before it.
-    mask = tokenizer.special.get("mask")
-    backend.add_special_tokens(
-        [
-            tokenizers.AddedToken(
-                piece, lstrip=tokenizer.piece_ids[piece] == mask, normalized=False
-            )
-            for piece in _markers(tokenizer)
-        ]
-    )
-    return backend
-
-
-def _framing(tokenizer: Tokenizer, options: TransformerOptions) -> processors.PostProcessor | None:
-    start, end = tokenizer.id("cls"), tokenizer.id("sep")
-    second = int(options.segments_num > 1)
-    single, pair = "cls $A sep", f"cls $A sep $B:{second} sep:{second}"
-    if options.mask == "causal":
-        # A prompt must stay open. GPT-2, whose one marker only separates texts, gets none.
-        single, pair = ("cls $A", "cls $A sep $B") if start != end else ("$A", "$A $B")
+def _post_processor(tokenizer: Tokenizer, template: Template) -> processors.PostProcessor:
+    parts = {"start": template.start, "between": template.between, "end": template.end}
     markers = [
-        {"id": role, "ids": [index], "tokens": [tokenizer.pieces[index]]}
-        for role, index in (("cls", start), ("sep", end))
+        {"id": name, "ids": list(ids), "tokens": [tokenizer.pieces[index] for index in ids]}
+        for name, ids in parts.items()
     ]
-    return processors.TemplateProcessing(single, pair, markers)
+    second = template.second_segment
+    pair = f"start $A between $B:{second} end:{second}"
+    return processors.TemplateProcessing("start $A end", pair, markers)
 
 
 def _sentencepiece_files(
-    tokenizer: SentencePieceTokenizer, options: TransformerOptions
+    tokenizer: SentencePieceTokenizer, template: Template
 ) -> tuple[dict[str, bytes], dict[str, Any]]:
     """transformers runs the model itself, since a tokenizer.json would normalise differently."""
     added = {
         index: {"content": tokenizer.pieces[index], "special": True}
         for index in tokenizer.is_special.nonzero()[0].tolist()
     }
+    pattern = "cls_sep" if template.end else "bos" if template.start else "none"
+    if len(template.between) > 1:
+        pattern = "cls_double_sep"
     return {"tokenizer.model": tokenizer.model}, {
         "tokenizer_class": "SentencePieceBackend",
         "added_tokens_decoder": added,
-        "special_tokens_pattern": "bos" if options.mask == "causal" else "cls_sep",
-        "token_type_ids_pattern": "bert_style" if options.segments_num > 1 else "all_zeros",
+        "special_tokens_pattern": pattern,
+        "token_type_ids_pattern": "bert_style" if template.second_segment else "all_zeros",
     }

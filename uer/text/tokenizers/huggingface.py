@@ -60,7 +60,7 @@ class HuggingFaceTokenizer(LibraryTokenizer):
         if not file.is_file():
             file = folder_of(name, "tokenizer.json", *CONFIG_FILES) / "tokenizer.json"
         try:
-            config = {k: v for each in CONFIG_FILES for k, v in _read(file.with_name(each)).items()}
+            config = read_tokenizer_config(file.parent)
             if file.is_file():
                 backend = tokenizers.Tokenizer.from_str(file.read_text("utf-8-sig"))
             else:
@@ -88,18 +88,35 @@ def folder_of(name: str, *small_files: str) -> Path:
         return Path(name)
     if not is_hub_name(name):
         raise UerError(f"{name}: no such file or folder. Check the path.")
-    import huggingface_hub.utils
+    import huggingface_hub
+    from huggingface_hub import utils
 
+    shows_bars = not utils.are_progress_bars_disabled()
     try:
+        if shows_bars:
+            utils.disable_progress_bars()
         # The client warns if nothing matches, and every model has a config.json.
         wanted = ["config.json", *small_files]
-        with huggingface_hub.utils.disable_progress_bars():
-            return Path(huggingface_hub.snapshot_download(name, allow_patterns=wanted))
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=wanted))
     except Exception as error:  # Its HTTP library, and so its errors, change with its version.
         raise UerError(
             f"{name}: no such file or folder, and the Hugging Face hub did not supply it "
-            f"({type(error).__name__}). Check the name, the network and your access."
+            f"({hub_fault(error)}). Check the name, the network and your access."
         ) from None
+    finally:
+        if shows_bars:
+            utils.enable_progress_bars()
+
+
+def hub_fault(error: BaseException) -> str:
+    """The client reports a failed connection as a file that its cache lacks."""
+    if isinstance(error, FileNotFoundError) and error.__cause__:
+        error = error.__cause__
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+
+
+def read_tokenizer_config(folder: Path) -> dict[str, Any]:
+    return {key: value for each in CONFIG_FILES for key, value in _read(folder / each).items()}
 
 
 def _read(path: Path) -> dict[str, Any]:

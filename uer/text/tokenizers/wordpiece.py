@@ -47,7 +47,7 @@ class WordPieceTokenizer(LibraryTokenizer):
             pieces = read_vocabulary(options.vocab_path)
             words = "".join(p for p in pieces if not re.fullmatch(r"\[.+\]|<.+>", p))
             lower = words == words.lower() if lower is None else lower
-            strip = lower and not _has_marks(words) if strip is None else strip
+            strip = lower and _survives_stripping(words) if strip is None else strip
         else:
             lower, strip = lower is not False, bool(strip)
             lines = list(sample)
@@ -59,9 +59,12 @@ class WordPieceTokenizer(LibraryTokenizer):
         return state | {"options": {"do_lower_case": lower, "strip_accents": strip} | cuts}
 
 
-def _has_marks(text: str) -> bool:
-    letters = unicodedata.normalize("NFD", "".join(set(text)))
-    return any(unicodedata.category(letter) == "Mn" for letter in letters)
+def _survives_stripping(text: str) -> bool:
+    """Stripping accents also takes letters apart, such as Korean's syllables."""
+    return all(
+        unicodedata.is_normalized("NFD", letter) and unicodedata.category(letter) != "Mn"
+        for letter in set(text)
+    )
 
 
 def _backend(

@@ -1,0 +1,35 @@
+"""The markers that a model expects around one text, and between two."""
+
+from typing import NamedTuple, Self
+
+import tokenizers
+
+PROBE_ID = 2**31
+
+
+class Template(NamedTuple):
+    """`start a end`, or `start a between b end`. Each end has one marker or none."""
+
+    start: tuple[int, ...]
+    between: tuple[int, ...]
+    end: tuple[int, ...]
+    second_segment: int = 1
+
+    def markers(self, texts: int) -> int:
+        """How many places it takes in a sequence of so many texts."""
+        return len(self.start) + len(self.between) * max(texts - 1, 0) + len(self.end)
+
+    @classmethod
+    def of(cls, processor: tokenizers.processors.PostProcessor | None) -> Self | None:
+        """What a post-processor adds, or None if that has another form."""
+        probe = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": PROBE_ID}, "a"))
+        if processor:
+            probe.post_processor = processor
+        single, pair = tuple(probe.encode("a").ids), probe.encode("a", "a")
+        ids = tuple(pair.ids)
+        if ids.count(PROBE_ID) != 2:
+            return None
+        first, second = (at for at, token in enumerate(ids) if token == PROBE_ID)
+        start, between, end = ids[:first], ids[first + 1 : second], ids[second + 1 :]
+        fits = single == (*start, PROBE_ID, *end) and len(start) < 2 and len(end) < 2
+        return cls(start, between, end, min(pair.type_ids[second], 1)) if fits else None
