@@ -49,7 +49,9 @@ def embed(
     normalize: bool,
 ) -> Iterator[np.ndarray]:
     def cased(text: str) -> str:
-        return "".join(map(str.lower, text)) if embedder.lower_case else text
+        if not embedder.lower_case:
+            return text
+        return predictor.tokenizer.lower_cased(text, markers=predictor.reads_verbatim)
 
     def prompted(text: Text) -> list[str]:
         parts = [text] if isinstance(text, str) else text

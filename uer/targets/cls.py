@@ -28,10 +28,11 @@ class RowDataLoader(uer.RecordDataLoader):
     term: ClassVar[str]
 
     def check(self) -> None:
-        if self.training and self.options.pooling == "first" and self.summary_position == -1:
+        is_blind = self.options.pooling == "first" and self.summary_position == -1
+        if is_blind and self.training and self.context.framing_version:
             raise uer.UerError(
                 "Under this --mask the first position does not see the whole input. "
-                "Leave out --pooling first."
+                "Give --pooling last or mean."
             )
 
     def example(self, index: int, rng: np.random.Generator) -> uer.Example:

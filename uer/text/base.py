@@ -113,7 +113,7 @@ class Tokenizer:
         """As a dataset holds it: without the tokens and the template that a model added."""
         return type(self)({k: v for k, v in self.state.items() if k not in ("added", "template")})
 
-    @property
+    @functools.cached_property
     def plain_template(self) -> Template:
         """BERT's `[CLS] a [SEP] b [SEP]`."""
         return Template((self.id("cls"),), (self.id("sep"),), (self.id("sep"),))
@@ -217,6 +217,11 @@ class Tokenizer:
             for index, part in enumerate(self._marker_pattern.split(text)):
                 ids += [self.piece_ids[part]] if index % 2 else self.encode(part)
         return encoded
+
+    def lower_cased(self, text: str, *, markers: bool) -> str:
+        """Letter by letter, as a normalizer does. With `markers`, special tokens are kept."""
+        parts = enumerate(self._marker_pattern.split(text) if markers else [text])
+        return "".join(part if i % 2 else "".join(map(str.lower, part)) for i, part in parts)
 
     @property
     def markers(self) -> list[str]:

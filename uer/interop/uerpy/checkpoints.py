@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uer.data.loader import SequenceOptions
 from uer.data.schema import Schema
 from uer.errors import UerError
 from uer.model.architecture import choose_encoder
@@ -100,7 +99,7 @@ class Checkpoint:
         values = values_of(options) | {
             "encoder": "transformer",
             "target": as_combination(list(heads)),
-            "seq_length": min(SequenceOptions().seq_length, options.max_seq_length),
+            "seq_length": options.max_seq_length,
         }
         weights, names = dict(self.weights), {}
         if "lm" in heads:
@@ -113,6 +112,7 @@ class Checkpoint:
             names["label"] = [*map(str, labels)]
             for key in ("loss.cls.head.output.weight", "loss.cls.head.output.bias"):
                 weights[key] = weights[key][labels]
+        tokenizer = tokenizer.with_template(tokenizer.plain_template)
         return ModelFile(self.name, values, Schema(tokenizer, names=names), weights)
 
     def _tensor(self, key: str) -> Tensor:
