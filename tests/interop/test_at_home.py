@@ -146,6 +146,16 @@ def test_evaluate_gives_transformers_perplexity_and_training_adds_only_an_end():
     assert examples_of(load("in"), dataset)[1].tokens.tolist() == [*ids[1][0].tolist(), 0]
 
 
+@pytest.mark.parametrize("joining", ["full_sentences", "packing"])
+def test_windows_without_a_start_marker_teach_each_later_token_once(joining):
+    _, tokenizer = byte_level("gpt2")
+    dataset = uer.preprocess([LONG[:300].strip()], tokenizer_from="in")
+    examples = examples_of(load("in"), dataset, seq_length=16, **{joining: True})
+    labels = np.concatenate([example.terms["lm"].labels for example in examples])
+    assert len(examples) > 2 and max(len(example.tokens) for example in examples) <= 16
+    assert labels.tolist() == [*tokenizer(LONG[:300].strip()).input_ids[1:], 0]
+
+
 def test_evaluate_follows_flags_then_the_dataset_then_the_model(documents, cli):
     model = train(documents, "m.bin", target="bert")
     corpus = {"corpus_path": SAMPLES["documents"]}
@@ -231,7 +241,7 @@ def test_flags_override_sentence_modules_and_training_keeps_them():
     np.testing.assert_allclose(
         model.embed(LONG, **plain), load("base").embed(LONG.lower()), atol=1e-5
     )
-    with pytest.raises(uer.UerError, match="it has .*query"):
+    with pytest.raises(uer.UerError, match=r"it has .*query"):
         model.embed(TEXT, prompt_name="qeury")
     corpus = write("corpus.txt", LONG)
     uer.pretrain(pretrained_model_path="in", corpus_path=corpus, target="mlm", **RUN)

@@ -176,8 +176,8 @@ class Model:
         if isinstance(dataset_path, Dataset):
             dataset = dataset_path
         else:
-            dataset = Dataset.open(dataset_path)
-            storage.verify(dataset_path)
+            dataset = Dataset.open(os.fspath(dataset_path))
+            storage.verify(os.fspath(dataset_path))
         settings = scoring_settings(self.file, dataset.defaults, typed)
         architecture = self.architecture(settings)
         is_own = architecture.objective.name == self.target
