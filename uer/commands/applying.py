@@ -16,8 +16,8 @@ from uer.inference.inputs import input_fields, read_inputs
 from uer.inference.model import Model, load
 from uer.inference.options import LoadOptions
 from uer.inference.outputs import TABLES, require_format, table_lines, write_lines
-from uer.settings import Settings, names_of, option, values_of
 from uer.logs.terminal import printable
+from uer.settings import Settings, names_of, option, values_of
 
 T = TypeVar("T")
 

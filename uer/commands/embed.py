@@ -25,7 +25,7 @@ def main(**typed: Any) -> None:
     if "prediction_path" not in typed:
         raise UerError("Name the .npy file to write with --prediction_path.")
     model, inputs, options = prepare(typed, EmbedOptions, writes_matrix=True)
-    width, path = model.encoder.hidden_size, Path(str(inputs.prediction_path))
+    width, path = model.embedding_size(options), Path(str(inputs.prediction_path))
     vectors = one_for_each(inputs.texts(model), lambda each: model.stream_embed(each, options))
     count = write_matrix(vectors, width, path)
     print(f"{path}: {count:,} x {width}")
