@@ -10,7 +10,7 @@ from tests.support import SAMPLES, SPECIAL, shaken, train
 from tests.support import write as write_file
 from uer.data.schema import Schema
 from uer.model.architecture import Architecture
-from uer.model.search import GenerationOptions
+from uer.nn.search import GenerationOptions
 from uer.settings import Settings
 from uer.text.choice import TokenizerChoice
 

@@ -37,7 +37,6 @@ if typing.TYPE_CHECKING:
     from uer.kernels.dropout import dropout
     from uer.model.generation import DecoderLoss, GenerativeLoss
     from uer.model.predictor import Predictor
-    from uer.model.search import GenerationOptions
     from uer.model.target import (
         Loss,
         Outcomes,
@@ -54,6 +53,7 @@ if typing.TYPE_CHECKING:
     from uer.nn.heads import MaskedTokenHead, SequenceHead, VocabularyHead
     from uer.nn.losses import Term, cross_entropy
     from uer.nn.options import EncoderOptions, TransformerOptions
+    from uer.nn.search import GenerationOptions
     from uer.nn.transformer import Memory
     from uer.optim.bert_adam import BertAdam
     from uer.optim.optimizers import OptimizerFactory

@@ -89,6 +89,20 @@ def test_every_command_keeps_an_empty_row_and_counts_it(models, cli):
     assert (table[0], table[1], len(table)) == ("label\tprob_no\tprob_yes", "\t\t", 4)
 
 
+@pytest.mark.parametrize(
+    ("verb", "target", "unusable", "cause"),
+    [("generate", "lm", "film " * 600, "positions"), ("fill-mask", "mlm", "good", "to fill")],
+    ids=["too long", "no mask"],
+)
+def test_one_unusable_prompt_does_not_stop_the_others(models, cli, verb, target, unusable, cause):
+    rows = write("a.txt", f"good [MASK]\n{unusable}\n[MASK] film\n")
+    with pytest.warns(match="empty result: 1"), pytest.warns(match=f"Text 2 .*{cause}"):
+        lines = cli(verb, *models[target], "--test_path", rows)[1].splitlines()
+    assert [*map(bool, lines)] == [True, False, True]
+    status, _, errors = cli(verb, *models[target], "--test_path", write("a.txt", unusable))
+    assert (status, cause in errors) == (2, True)
+
+
 def test_the_output_has_the_format_of_its_name_or_is_refused(models, cli):
     def run(verb, name):
         return cli(verb, "good", "bad", *models["cls"], "--prediction_path", name)[0]

@@ -21,9 +21,8 @@ def sections() -> Sections:
 
 def main(**typed: Any) -> None:
     model, inputs, options = prepare(typed, FillOptions)
-    filled = one_for_each(
-        inputs.texts(model), lambda each: model.stream_fill_mask(each, options), "[MASK]"
-    )
+    texts = model.usable_prompts(inputs.texts(model), to_fill=True)
+    filled = one_for_each(texts, lambda each: model.stream_fill_mask(each, options), "[MASK]")
     lines = (
         " | ".join("  ".join(f"{c.token} {c.probability:.3f}" for c in mask) for mask in masks)
         for masks in filled

@@ -10,7 +10,7 @@ from uer.inference.options import (
     LoadOptions,
 )
 from uer.inference.outputs import one_for_each
-from uer.model.search import GenerationOptions
+from uer.nn.search import GenerationOptions
 
 POSITIONAL = "text"
 generate = as_function(Model.generate)
@@ -23,8 +23,8 @@ def sections() -> Sections:
 def main(**typed: Any) -> None:
     model, inputs, options = prepare(typed, GenerationOptions)
     generated = functools.partial(model.stream_generate, options=options)
-    prompts = inputs.texts(model)
-    # An empty prompt that was typed asks for text from nothing.
-    inputs.write_texts(
-        "text", generated(prompts) if inputs.text else one_for_each(prompts, generated)
-    )
+    if inputs.text:  # An empty prompt that was typed asks for text from nothing.
+        inputs.write_texts("text", generated(inputs.text))
+    else:
+        prompts = model.usable_prompts(inputs.texts(model), to_fill=False)
+        inputs.write_texts("text", one_for_each(prompts, generated))

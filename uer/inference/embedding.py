@@ -12,9 +12,9 @@ from uer.data.batch import Batch
 from uer.errors import UerError
 from uer.inference.batching import BatchingPredictor
 from uer.inference.options import EmbedOptions
-from uer.model.embedder import NORMALIZE, Embedder
 from uer.model.model_file import ModelFile
 from uer.model.predictor import Text
+from uer.nn.embedder import NORMALIZE, Embedder
 
 
 def embedder_for(file: ModelFile, options: EmbedOptions) -> Embedder:

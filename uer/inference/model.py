@@ -27,7 +27,7 @@ from uer.inference.options import (
 )
 from uer.inference.outputs import one_for_each
 from uer.inference.scoring import scoring_settings
-from uer.inference.texts import Candidate, fill_masks, prompts
+from uer.inference.texts import Candidate, Use, fill_masks, prompts, usable_or_none
 from uer.interop.huggingface.folder import Exported, ExportOptions, write_folder
 from uer.interop.loading import open_model
 from uer.kernels.linear import PackedWeights, reusing_weights
@@ -39,9 +39,9 @@ from uer.model.generation import DecoderLoss, GenerativeLoss
 from uer.model.model_file import ModelFile
 from uer.model.network import Network
 from uer.model.predictor import Text
-from uer.model.search import GenerationOptions
 from uer.model.target import built_in_targets
 from uer.nn.encoder import Encoder
+from uer.nn.search import GenerationOptions
 from uer.plugins import load_plugins
 from uer.registry import ENCODERS
 from uer.settings import Settings, take_only
@@ -214,10 +214,22 @@ class Model:
         return _one_or_many(prompts, self.stream_generate(_listed(prompts), options))
 
     def stream_generate(self, texts: Iterable[str], options: GenerationOptions) -> Iterator[str]:
-        loss = self._loss_that(lambda loss: issubclass(loss, GenerativeLoss), "generating")
         predictor = self._predictor(self._longest, options.batch_size)
-        framed = prompts(texts, predictor, to_continue=not isinstance(loss, DecoderLoss))
-        return loss.generate(framed, predictor, options)
+        framed = prompts(texts, predictor, self._generating_use)
+        return self._generating_loss.generate(framed, predictor, options)
+
+    @property
+    def _generating_loss(self) -> Any:
+        return self._loss_that(lambda loss: issubclass(loss, GenerativeLoss), "generating")
+
+    @property
+    def _generating_use(self) -> Use:
+        return "translate" if isinstance(self._generating_loss, DecoderLoss) else "continue"
+
+    def usable_prompts(self, rows: Iterable[Any], to_fill: bool) -> Iterator[Any]:
+        """A file's rows, with None for each that cannot be filled, or else generated from."""
+        use = "fill" if to_fill else self._generating_use
+        return usable_or_none(rows, self._predictor(self._longest, 1), use)
 
     def predict(self, texts: str | Iterable[Text], **typed: Any) -> Any:
         """Each text's label, number, list of tags or output text. A pair is a tuple in a list.

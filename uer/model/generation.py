@@ -13,12 +13,12 @@ from uer.data.ranges import derive_seed
 from uer.data.schema import Schema
 from uer.kernels.linear import reusing_weights
 from uer.model.predictor import Predictor
-from uer.model.search import Beam, GenerationOptions, next_tokens
 from uer.model.target import Loss, Terms
 from uer.nn.cache import Cache
 from uer.nn.decoders import build_decoder
 from uer.nn.encoder import Encoder
 from uer.nn.heads import VocabularyHead
+from uer.nn.search import Beam, GenerationOptions, next_tokens
 from uer.nn.transformer import Memory
 
 

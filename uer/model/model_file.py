@@ -10,10 +10,10 @@ from torch import Tensor
 from uer import storage
 from uer.data.schema import Schema
 from uer.model.target import Target
+from uer.nn.embedder import EMBEDDER
 from uer.registry import TARGETS
 
 STORED_FIELDS = ("settings", "weights", "step", "elapsed", "metrics", "origins")
-EMBEDDER = "embedder."
 """How the names of the weights that follow the pooling of `uer embed` start."""
 
 

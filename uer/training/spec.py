@@ -9,8 +9,8 @@ from uer.data.options import BatchOptions, DataOptions
 from uer.distributed.placement import Placement
 from uer.errors import UerError
 from uer.model.architecture import Architecture
-from uer.model.embedder import without_dense_layers
 from uer.model.transfer import SourceModel
+from uer.nn.embedder import without_dense_layers
 from uer.nn.initialisation import InitOptions
 from uer.optim.optimization import Optimization
 from uer.optim.schedules import Schedule

@@ -14,9 +14,9 @@ from uer.interop.huggingface.habits import SIGMOID_CONFIG
 from uer.interop.huggingface.heads import HEADS, PRETRAINING_HEADS
 from uer.interop.huggingface.links import WORDS, Link, Links, is_output_matrix
 from uer.model.architecture import choose_encoder
-from uer.model.embedder import Embedder
-from uer.model.model_file import EMBEDDER, ModelFile
+from uer.model.model_file import ModelFile
 from uer.model.target import HeadForm
+from uer.nn.embedder import EMBEDDER, Embedder
 from uer.nn.encoders.transformer import BertEncoder, GptEncoder, TransformerEncoder
 from uer.nn.options import TransformerOptions
 from uer.registry import ENCODERS, TARGETS

@@ -15,8 +15,8 @@ from uer.interop.huggingface import files
 from uer.interop.huggingface.family import Config
 from uer.interop.huggingface.habits import has_sigmoid_scores
 from uer.interop.huggingface.tokenizer_files import as_json
-from uer.model.embedder import ACTIVATIONS, NORMALIZE, Embedder
-from uer.model.model_file import EMBEDDER, ModelFile
+from uer.model.model_file import ModelFile
+from uer.nn.embedder import ACTIVATIONS, EMBEDDER, NORMALIZE, Embedder
 from uer.text.tokenizers.huggingface import folder_of
 
 MODULES, READING, GENERAL = (

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from uer.data.batch import Layout
 from uer.errors import UerError
-from uer.model.model_file import EMBEDDER
 
+EMBEDDER = "embedder."
+"""What the names of its layers' weights start with, in a model file."""
 NORMALIZE = "Normalize"
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "Identity": lambda vectors: vectors,
