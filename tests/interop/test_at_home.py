@@ -25,6 +25,7 @@ from tests.interop.test_huggingface import (
     rewrite,
 )
 from tests.support import ROOT, SAMPLES, train, write
+from uer.data.stream import build_examples
 from uer.model.architecture import Architecture
 from uer.settings import Settings
 
@@ -55,8 +56,8 @@ def byte_level(family, auto=None, as_json=True, **changes):
 
 def examples_of(model, dataset, **settings):
     architecture = Architecture(Settings(model.settings | settings))
-    loader = architecture.examples(dataset.read_as(model.schema, ""), training=True).builder
-    return [loader.example(index, np.random.default_rng(index)) for index in range(len(loader))]
+    examples = architecture.examples(dataset.read_as(model.schema, ""), training=True)
+    return build_examples(examples, range(len(examples)), 0)
 
 
 @pytest.mark.parametrize(("as_json", "segments"), [(True, 1), (False, 1), (True, 2)])
@@ -246,7 +247,8 @@ def test_flags_override_sentence_modules_and_training_keeps_them():
     corpus = write("corpus.txt", LONG)
     uer.pretrain(pretrained_model_path="in", corpus_path=corpus, target="mlm", **RUN)
     trained = load("out/model.bin")
-    np.testing.assert_allclose(trained.embed(TEXTS), at_home(trained.export("more")), atol=1e-5)
+    exported = trained.export("more", encoder_only=True)
+    np.testing.assert_allclose(trained.embed(TEXTS), at_home(exported), atol=1e-5)
     assert np.linalg.norm(trained.embed(TEXT)) == pytest.approx(1)
 
 
