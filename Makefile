@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint test-cuda gpu docs
+.PHONY: demo test test-oldest lint test-cuda gpu docs
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+# With each dependency at the lower bound that pyproject.toml declares, and an oracle that suits them.
+LOWER_BOUNDS = $(shell sed -n '/^dependencies/,/^.project.scripts/p' pyproject.toml | grep -oE '[a-z0-9._-]+>=[0-9.]+')
+test-oldest:
+	$(PYTHON) -m venv .venv/oldest
+	.venv/oldest/bin/pip install -q -e . $(subst >=,==,$(LOWER_BOUNDS)) transformers==5.8.1 \
+		$(shell grep -E '^(build|hypothesis|pytest|scikit|scipy|sentence|seqeval|setuptools)' requirements-dev.txt)
+	.venv/oldest/bin/pytest -q -n 2 --dist worksteal $(TESTS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -133,11 +133,11 @@ def other_pair_ids(name: str, _: Path) -> float:
 
 @torch.no_grad()
 def perplexity_gap(name: str, folder: Path) -> float:
-    """Relative, for documents that fit the model."""
+    """Relative, for documents of many lines that fit the model."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     oracle = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     whole = Path(data("corpora/en_docs.valid.txt")).read_text().split("\n\n")[:DOCUMENTS]
-    documents = [" ".join(document.split()[:300]) for document in whole]
+    documents = [document[:3000] for document in whole]
     ids = [tokenizer(document, return_tensors="pt").input_ids for document in documents]
     losses = [oracle(each, labels=each).loss.item() for each in ids]
     wanted = np.exp(np.average(losses, weights=[each.numel() - 1 for each in ids]))

@@ -14,7 +14,6 @@ from uer.nn.embedder import EMBEDDER
 from uer.registry import TARGETS
 
 STORED_FIELDS = ("settings", "weights", "step", "elapsed", "metrics", "origins")
-"""How the names of the weights that follow the pooling of `uer embed` start."""
 
 
 @dataclass
