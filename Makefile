@@ -14,7 +14,7 @@ LOWER_BOUNDS = $(shell sed -n '/^dependencies/,/^.project.scripts/p' pyproject.t
 test-oldest:
 	$(PYTHON) -m venv .venv/oldest
 	.venv/oldest/bin/pip install -q -e . $(subst >=,==,$(LOWER_BOUNDS)) transformers==5.8.1 \
-		$(shell grep -E '^(build|hypothesis|pytest|scikit|scipy|sentence|seqeval|setuptools)' requirements-dev.txt)
+		$(shell grep -E '^(build|hypothesis|pytest|scikit|scipy|sentence|seqeval)' requirements-dev.txt)
 	.venv/oldest/bin/pytest -q -n 2 --dist worksteal $(TESTS)
 
 lint: .venv/installed-dev

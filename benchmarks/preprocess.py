@@ -15,8 +15,8 @@ from pathlib import Path
 import common
 import numpy as np
 
-from uer.corpus.encoding import chunks_of
 from uer.corpus.reader import Line
+from uer.corpus.tokenizing import chunks_of
 from uer.settings import Settings
 from uer.text.choice import TokenizerChoice
 

@@ -72,6 +72,31 @@ def test_a_first_line_that_may_be_a_header_needs_a_flag(models, cli, name, conte
     assert len(results(cli, models["cls"], name, *flag)) == rows
 
 
+def test_commas_do_not_make_a_txt_file_a_table(models, cli):
+    assert len(results(cli, models["cls"], write("a.txt", "Thanks,John\ngood,bad\n"))) == 2
+    status, _, errors = cli("predict", *models["cls"], "--test_path", write("a.txt", "Nice,text\n"))
+    assert (status, "--corpus_format csv" in errors) == (2, True)
+
+
+def test_prediction_reads_the_column_that_training_read(cli):
+    table = write("a.csv", "source,text,target\n" + "good,,film\n" * 4)
+    uer.preprocess(corpus_path=table, target="s2s")
+    train("dataset.pt", total_steps=1)
+    assert None not in results(cli, ["--load_model_path", "model.bin"], table)
+
+
+def test_a_second_text_is_read_only_where_it_is_wanted(models, cli):
+    pairs = ["--test_path", write("a.csv", "sentence1,sentence2\ngood,bad film\n")]
+    alone = cli("predict", "good", *models["cls"], "--output_prob")[1]
+    assert cli("predict", *pairs, *models["cls"], "--output_prob")[1] == alone
+    cli("embed", *pairs, *models["mlm"], "--text_field", "sentence1", "--prediction_path", "v.npy")
+    np.testing.assert_array_equal(np.load("v.npy"), uer.embed(models["mlm"][1], ["good"]))
+
+
+def test_a_number_keeps_its_digits():
+    assert float([*table_lines([{"label": 1234567.0}], ".tsv")][1]) == 1234567
+
+
 def test_a_list_of_words_gets_a_tag_for_each(models, cli):
     rows = (["bo", "New York", "left"], [], [" ", "a\xa0b"])
     path = write("a.jsonl", "\n".join(json.dumps({"tokens": words}) for words in rows))

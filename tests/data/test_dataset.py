@@ -11,7 +11,7 @@ import torch
 
 import uer
 from tests.support import SAMPLES, SPECIAL, script, shared, start, train, write
-from uer.corpus import encoding, sampling
+from uer.corpus import sampling, tokenizing
 from uer.data.dataset import Dataset
 
 
@@ -40,7 +40,7 @@ def test_chunks_and_processes_change_nothing(monkeypatch, layout):
     typed = {"corpus_path": SAMPLES[layout], "layout": layout}
     typed |= {"tgt_tokenizer": "char"} if layout == "parallel" else {}
     uer.preprocess(**typed, dataset_path="one.pt")
-    monkeypatch.setattr(encoding, "CHUNK_CHARACTERS", 150)
+    monkeypatch.setattr(tokenizing, "CHUNK_CHARACTERS", 150)
     uer.preprocess(**typed, dataset_path="three.pt", processes_num=3)
     assert Path("one.pt").read_bytes() == Path("three.pt").read_bytes()
 

@@ -16,6 +16,7 @@ import uer
 from tests.support import shared, write
 from uer.corpus.files import Corpus
 from uer.corpus.sources import SourceOptions
+from uer.data.findings import what_was_read
 from uer.registry import READERS
 from uer.settings import Settings
 from uer.text import files
@@ -283,3 +284,16 @@ def test_a_folder_gives_its_data_and_reports_the_rest():
     os.symlink("gone", Path("set/data/1.jsonl"))
     with pytest.raises(uer.UerError, match=r"1\.jsonl is a link to gone"):
         texts("set")
+
+
+def test_a_hash_that_opens_a_conll_sentence_is_a_word_and_a_comment_is_not():
+    content = "# a small file\n\n# id = 1\n# SYM\n1 NUM\n\n# then another\nGo VERB\n\n# SYM\n"
+    dataset = uer.preprocess(corpus_path=write("a.conll", content), target="ner")
+    assert dataset.summary["records"] == 3
+    assert dict(what_was_read(dataset))["tag"] == "3 values: NUM (1), SYM (2), VERB (1)"
+
+
+def test_label_names_do_not_drop_a_class_of_minus_one():
+    path = write("a.csv", "label,text\n-1,bad\n0,so so\n1,good\n")
+    with pytest.raises(uer.UerError, match=r"line 2: .*'-1'.*--drop_labels"):
+        uer.preprocess(corpus_path=path, target="cls", label_names=["neg", "neu", "pos"])

@@ -11,7 +11,7 @@ from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, tra
 
 import uer
 from tests.support import SPECIAL, epoch, write
-from uer.corpus import documents, encoding, passages
+from uer.corpus import documents, passages, tokenizing
 from uer.data.holdout import hold_out
 
 CODE = "def f(x):\n    if x:\n        return 1\n\n    return 2"
@@ -153,7 +153,7 @@ def test_one_huge_document_is_read_in_bounded_passages(short_passages, monkeypat
     dataset = uer.preprocess(**typed, dataset_path="one.pt")
     assert whole(dataset) == [encode(text)]
     assert sum(part.token_count for part in hold_out(dataset, 0.1)) == len(encode(text))
-    monkeypatch.setattr(encoding, "CHUNK_CHARACTERS", 150)
+    monkeypatch.setattr(tokenizing, "CHUNK_CHARACTERS", 150)
     uer.preprocess(**typed, dataset_path="two.pt", processes_num=2)
     assert Path("one.pt").read_bytes() == Path("two.pt").read_bytes()
     endless = (uer.Line("\nline", False) for _ in iter(int, 1))

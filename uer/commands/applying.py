@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from uer import storage
 from uer.commands.flags import headed, require_outputs_apart
+from uer.corpus.archives import form_of
 from uer.corpus.files import Corpus
-from uer.corpus.packing import form_of
 from uer.corpus.sources import Format, SourceOptions
 from uer.errors import UerError
 from uer.inference.inputs import input_fields, read_inputs
@@ -57,15 +57,21 @@ class InputOptions:
         storage.require_replaceable(path, "prediction_path", self.overwrite)
 
     def texts(
-        self, model: Model, columns: Sequence[str] = ("text", "text_b"), words: bool = False
+        self, model: Model, columns: Sequence[str] = (), words: bool = False
     ) -> Iterable[Any]:
-        """With `words`, a list in the file stays a list."""
+        """`columns` are those that a head predicts from. With `words`, a list stays a list."""
         if self.text:
             return self.text
         source = SourceOptions([self.test_path or "/dev/stdin"], self.corpus_format, self.encoding)
-        fields = input_fields(columns, vars(self), model.settings, words)
-        pairs = model.settings.get("has_pairs", False)
-        return read_inputs(Corpus(source, can_skip=False), fields, pairs)
+        # A head reads what it was trained on. Otherwise a named column is read alone.
+        trained_on = model.settings.get("columns", {})
+        pairs = bool(columns) and model.settings.get("has_pairs", False)
+        had_one_text = "text_field" in trained_on and "text_b_field" not in trained_on
+        may_pair = pairs or not (had_one_text if columns else self.text_field)
+        fields = input_fields(columns or ("text", "text_b"), vars(self), model.settings, words)
+        if not (may_pair or self.text_b_field):
+            fields.pop("text_b", None)
+        return read_inputs(Corpus(source, keeps_every_row=True), fields, pairs)
 
     @property
     def _suffix(self) -> str:

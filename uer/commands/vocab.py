@@ -9,11 +9,11 @@ import numpy as np
 
 from uer.commands.flags import Sections, checked, component_sections, headed, read_settings
 from uer.commands.inspect import Rows, table
-from uer.corpus.encoding import chunks_of
 from uer.corpus.files import Corpus
 from uer.corpus.reader import Line
 from uer.corpus.sampling import CorpusSample, reader_for_learning
 from uer.corpus.sources import SourceOptions
+from uer.corpus.tokenizing import chunks_of
 from uer.errors import UerError
 from uer.interop.loading import open_schema
 from uer.plugins import PluginOptions

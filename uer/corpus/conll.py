@@ -45,16 +45,28 @@ def conll_records(file: OpenFile, fields: Fields) -> Iterator[dict[str, str | li
 def _sentences(file: OpenFile) -> Iterator[list[tuple[int, list[str]]]]:
     """The number and the cells of each word's line."""
     rows: list[tuple[int, list[str]]] = []
+    width = 0
     for line in itertools.chain(file.lines(), [""]):
         line = line.rstrip(" \t\n")
-        if not line or line.startswith("-DOCSTART-"):
-            if rows:
-                yield rows
-            rows = []
-        # "# O" is a word and its tag.
-        elif rows or not re.match(r"# .*=|# (?!(\S+ +){0,2}(O|\w-\S+|#)$)", line):
+        if line and not line.startswith("-DOCSTART-"):
             cells = line.split("\t") if "\t" in line else [*filter(None, line.split(" "))]
             rows.append((file.line, [cell.strip(" ") for cell in cells]))
+            continue
+        width = next((len(cells) for _, cells in rows if not _may_be_comment(cells)), width)
+        while rows and _may_be_comment(first := rows[0][1]) and not _is_word(first, width):
+            del rows[0]
+        if rows:
+            yield rows
+        rows = []
+
+
+def _may_be_comment(cells: list[str]) -> bool:
+    return cells[0] == "#" or cells[0].startswith("# ")
+
+
+def _is_word(cells: list[str], width: int) -> bool:
+    """`# SYM` is the word `#` with its tag, if the other words have as many columns."""
+    return cells[0] == "#" and len(cells) == width and "=" not in "".join(cells)
 
 
 def _columns(file: OpenFile, rows: list[tuple[int, list[str]]], fields: Fields) -> dict[str, int]:

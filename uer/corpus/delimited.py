@@ -32,7 +32,7 @@ def table_records(
         width = max(filled, needed) if is_csv else max(filled, len(fields))
         rows = itertools.chain([first], rows)
     names = first if file.has_header else tables.numbered_names(width)
-    blank_lines, widest, keeps_all = 0, 0, file.left_out is None
+    blank_lines, widest, keeps_all = 0, 0, file.keeps_every_row
     for cells in rows:
         if not any(map(str.strip, cells)):
             # Where every row gets a result, only blank lines of a wider table are no rows.

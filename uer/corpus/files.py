@@ -9,8 +9,9 @@ from pathlib import Path, PurePath
 from typing import IO
 
 from uer import storage
-from uer.corpus.packing import DAMAGE, members
+from uer.corpus.archives import DAMAGE, members
 from uer.corpus.sources import Source, SourceOptions
+from uer.corpus.tables import column_name
 from uer.errors import UerError
 
 # What is published beside data, and is none.
@@ -65,13 +66,14 @@ def _is_hidden(path: PurePath) -> bool:
 class Corpus:
     """All the files of a corpus. It can be read more than once."""
 
-    def __init__(self, options: SourceOptions, can_skip: bool = True) -> None:
-        self.options, self.can_skip = options, can_skip
+    def __init__(self, options: SourceOptions, keeps_every_row: bool = False) -> None:
+        self.options, self.keeps_every_row = options, keeps_every_row
         self._passed_over: list[str] = []
         self.files = find_files(options.corpus_path, self._passed_over)
         self.left_out: dict[str, int] = collections.Counter()
         self.findings: dict[str, str] = {}
         """What reading it showed, such as its format, by a label for the summary and the plan."""
+        self.columns: dict[str, str] = {}
         self._finished_bytes = 0
         self._open: IO[bytes] | None = None
 
@@ -103,7 +105,11 @@ class Corpus:
             yield source
             source.require_readable()
             formats[source.format].append(source.name)
-            columns |= dict.fromkeys(source.columns)
+            self.columns |= source.columns
+            columns |= {
+                field if field == column_name(name) else f"{field} from {name}": None
+                for field, name in source.columns.items()
+            }
             columns_left |= dict.fromkeys(source.columns_left)
         if sum(map(len, formats.values())) > 1:
             formats = {f"{name} ({_some(files, 3)})": files for name, files in formats.items()}
@@ -116,7 +122,6 @@ class Corpus:
         self.findings |= {label: text for label, text in findings.items() if text}
 
     def _sources(self, passed_over: list[str]) -> Iterator[Source]:
-        left_out = self.left_out if self.can_skip else None
         for file in self.files:
             try:
                 with open(file, "rb") as self._open:
@@ -125,7 +130,9 @@ class Corpus:
                         if COMPANION.fullmatch(PurePath(inner).name):
                             passed_over.append(name)
                         elif not _is_hidden(PurePath(inner)):
-                            yield Source(name, binary, self.options, left_out)
+                            yield Source(
+                                name, binary, self.options, self.left_out, self.keeps_every_row
+                            )
             except (*DAMAGE, NotImplementedError, RuntimeError) as error:
                 raise UerError(f"{file}: cannot be read: {error}.") from None
             self._finished_bytes += file.stat().st_size

@@ -46,7 +46,8 @@ class Classes:
         if label not in names:
             source.reject(
                 f"the label {label[:40]!r} is not among the {len(names)} names of "
-                f"{'--label_names' if self.options.label_names else 'the column'}, counted from 0"
+                f"{'--label_names' if self.options.label_names else 'the column'}, counted from 0; "
+                "--drop_labels leaves a class out"
             )
         return label if label in names else None
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import IO
 
-from uer.corpus.packing import DAMAGE, through_compression
+from uer.corpus.archives import DAMAGE, through_compression
 from uer.errors import UerError
 from uer.text.files import UNDECODABLE, decode_blocks, split_lines
 
@@ -37,14 +37,17 @@ class OpenFile:
         name: str,
         binary: IO[bytes],
         encoding: str,
-        left_out: dict[str, int] | None,
-        skips: bool,
+        left_out: dict[str, int],
+        skip_bad_records: bool,
+        keeps_every_row: bool,
     ) -> None:
-        """`left_out` is None where every row must be given, as in prediction."""
+        """Prediction `keeps_every_row`, empty ones too, so that results line up with the file."""
         self.name, self.binary = name, through_compression(name, binary)
-        self.encoding, self.left_out, self._skips = encoding, left_out, skips
+        self.encoding, self.left_out = encoding, left_out
+        self.skip_bad_records, self.keeps_every_row = skip_bad_records, keeps_every_row
         self.line, self.has_header = 0, True
-        self.columns: list[str] = []
+        self.columns: dict[str, str] = {}
+        """For each field that was found, the name of its column."""
         self.columns_left: list[str] = []
         self.class_names: dict[str, list[str]] = {}
         """For each field of numbered classes, their names, if the file has them."""
@@ -58,17 +61,16 @@ class OpenFile:
 
     def reject(self, problem: str) -> None:
         """Stop at the current record or, under --skip_bad_records, count it."""
-        if self.left_out is None:
+        if self.keeps_every_row:
             raise self.error(problem)
-        if not self._skips:
+        if not self.skip_bad_records:
             raise self.error(f"{problem}. --skip_bad_records leaves such records out")
         self._bad += 1
         self._first_problem = self._first_problem or str(self.error(problem))
         self.leave_out("bad records")
 
     def leave_out(self, what: str) -> None:
-        if self.left_out is not None:
-            self.left_out[what] = self.left_out.get(what, 0) + 1
+        self.left_out[what] = self.left_out.get(what, 0) + 1
 
     def require_readable(self) -> None:
         """Once it is read. A few lines of any bytes decode by chance, so those do not count."""

@@ -13,12 +13,12 @@ from tqdm import tqdm
 
 from uer import storage
 from uer.corpus.documents import DocumentsReader, SpacedReader
-from uer.corpus.encoding import Chunk, Text, chunks_of, encode_chunks
 from uer.corpus.files import Corpus
 from uer.corpus.passages import joins_plainly, passages_of
 from uer.corpus.sampling import CorpusSample, reader_for_learning
 from uer.corpus.separators import SeparatorCount
 from uer.corpus.sources import SourceOptions
+from uer.corpus.tokenizing import Chunk, Text, chunks_of, encode_chunks
 from uer.corpus.writer import DatasetWriter, PassageWriter
 from uer.data.dataset import Dataset
 from uer.data.schema import Schema
@@ -117,7 +117,9 @@ class Preprocessing:
             [self.layout, values, stamps, given, [*map(source_digest, outside(classes))]]
         )
 
-    def gave(self, old: Dataset, schema: Schema | None, destination: Path, quiet: bool) -> bool:
+    def reproduces_format_1(
+        self, old: Dataset, schema: Schema | None, destination: Path, quiet: bool
+    ) -> bool:
         """Whether this job gives a dataset of format 1, if whitespace is dropped as it was then."""
         if not all(file.is_file() for file in self.corpus.files):
             return False  # A pipe must be left for the real job.
@@ -149,7 +151,8 @@ class Preprocessing:
             ) from None
         dataset.summary["findings"] = dict(self.corpus.findings)
         # A model remembers these, so that prediction looks for the same columns.
-        columns = given_names(self.reader.options, "column")
+        columns = {f"{field}_field": name for field, name in self.corpus.columns.items()}
+        columns |= given_names(self.reader.options, "column")
         dataset.summary["columns"] = {} if self.layout == "documents" else columns
         if not dataset.summary["tokens"]:
             raise self.corpus.emptiness()

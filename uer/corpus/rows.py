@@ -53,7 +53,8 @@ class LabelledReader(CorpusReader):
 
     def label(self, cell: str, source: Source) -> str | float | None:
         """None if the row is left out."""
-        if cell in self.options.drop_labels or (cell == "-1" and self.classes.names(source)):
+        # In the Parquet that the `datasets` library writes, -1 means no label.
+        if cell in self.options.drop_labels or (cell == "-1" and source.class_names.get("label")):
             return _dropped(cell, source)
         if (label := self.classes.named(cell, source)) is None:
             return None

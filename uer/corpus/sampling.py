@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from uer.corpus.documents import DocumentsReader, SpacedReader
-from uer.corpus.encoding import CHARACTERS_PER_LINE, chunks_of
 from uer.corpus.files import Corpus
 from uer.corpus.reader import CorpusReader
+from uer.corpus.tokenizing import CHARACTERS_PER_LINE, chunks_of
 from uer.errors import UerError
 
 MOST_CHARACTERS = 20_000_000

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import IO, Any, Literal
 
+from uer.corpus.archives import form_of
 from uer.corpus.conll import conll_records
 from uer.corpus.delimited import table_records
 from uer.corpus.opened import OpenFile
-from uer.corpus.packing import form_of
 from uer.corpus.structured import json_records, parquet_records, wiki_records
 from uer.corpus.tables import Field, Fields
 from uer.errors import UerError
@@ -57,9 +57,16 @@ class Source(OpenFile):
     """One corpus file, being read. Errors name the file and the current line."""
 
     def __init__(
-        self, name: str, binary: IO[bytes], options: SourceOptions, left_out: dict[str, int] | None
+        self,
+        name: str,
+        binary: IO[bytes],
+        options: SourceOptions,
+        left_out: dict[str, int],
+        keeps_every_row: bool,
     ) -> None:
-        super().__init__(name, binary, options.encoding, left_out, options.skip_bad_records)
+        super().__init__(
+            name, binary, options.encoding, left_out, options.skip_bad_records, keeps_every_row
+        )
         self.options, self.is_guessed = options, options.corpus_format == "auto"
         self.suffix = form_of(name)[0]
         self.format = FORMATS.get(self.suffix, "text") if self.is_guessed else options.corpus_format
@@ -85,7 +92,7 @@ class Source(OpenFile):
             for record in self._records(fields, needs_header):
                 row = {name: _cleaned(cell, fields[name]) for name, cell in record.items()}
                 empty = [name for name, cell in row.items() if not cell]
-                if self.left_out is None:
+                if self.keeps_every_row:
                     yield row
                 elif len(empty) == len(row):
                     self.leave_out("records without text")

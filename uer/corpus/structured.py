@@ -132,7 +132,7 @@ def _records(file: OpenFile, fields: Fields, values: Iterator[Any]) -> Iterator[
                 chosen = choose(_paths(record, depth))
             except ValueError:
                 # Where every row gets a result, one that lacks the others' field is an empty one.
-                if not chosen or file.left_out is not None:
+                if not chosen or not file.keeps_every_row:
                     _chosen(_paths(record), fields)  # Its message lists nested fields too.
                     raise
             if not file.columns or len(chosen) > len(file.columns):

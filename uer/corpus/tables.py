@@ -71,10 +71,7 @@ def numbered_columns(fields: Fields, width: int, file: OpenFile) -> dict[str, in
 def note_columns(file: OpenFile, names: Sequence[str], columns: Mapping[str, int]) -> None:
     """For the summary: which columns were read, and which were not."""
     names = [name.strip() for name in names]
-    file.columns = [
-        name if name == column_name(names[at]) else f"{name} from {names[at]}"
-        for name, at in columns.items()
-    ]
+    file.columns = {name: names[at] for name, at in columns.items()}
     file.columns_left = [n for at, n in enumerate(names) if n and at not in columns.values()]
 
 

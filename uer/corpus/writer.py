@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike
 
-from uer.corpus.encoding import Chunk
 from uer.corpus.files import Corpus
 from uer.corpus.passages import Passage
 from uer.corpus.reader import CorpusReader, Line
 from uer.corpus.sources import Source
+from uer.corpus.tokenizing import Chunk
 from uer.data.ranges import BLOCK
 from uer.data.schema import Schema
 from uer.errors import UerError

@@ -8,11 +8,12 @@ import numpy as np
 
 from uer.data.dataset import Dataset
 from uer.data.example import Example
-from uer.data.ranges import BLOCK
 from uer.settings import option
 from uer.text.segmentation import ChineseSegmenter
 
 MASKED_SHARE, RANDOM_SHARE = 0.8, 0.1
+# Whether a corpus needs the segmenter is judged on evenly spaced runs of its tokens.
+SAMPLED_TOKENS, RUN_LENGTH = 2**20, 1024
 
 
 masking_option = functools.partial(option, training_only=True)
@@ -28,7 +29,7 @@ class MaskingOptions:
     )
     whole_word_masking: bool = masking_option(False, "predict all the pieces of a word or none")
     span_masking: bool = masking_option(
-        False, "predict runs of tokens, or of words with the flag above"
+        False, "predict runs of tokens, or of words with --whole_word_masking"
     )
     span_geo_prob: float = masking_option(
         0.2, "the geometric parameter of span lengths", minimum=0.01, maximum=1
@@ -129,8 +130,8 @@ class Masker:
             return None
         segmenter = ChineseSegmenter(self.tokenizer)
         total = len(self.dataset.tokens)
-        stride = max(total * 1024 // BLOCK, 1024)
-        sample = (np.arange(0, total, stride)[:, None] + np.arange(1024)).ravel()
+        stride = max(total * RUN_LENGTH // SAMPLED_TOKENS, RUN_LENGTH)
+        sample = (np.arange(0, total, stride)[:, None] + np.arange(RUN_LENGTH)).ravel()
         sample = sample[sample < total]
         needed = segmenter.is_needed(self.dataset.tokens[sample], self.dataset.word_starts(sample))
         return segmenter if needed or self.options.word_segmenter == "jieba" else None

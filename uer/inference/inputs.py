@@ -12,7 +12,7 @@ from uer.corpus.tables import Field, column_name
 from uer.errors import UerError
 
 INPUT_NAMES = (*TEXT_NAMES, "source", "src", *WORDS_NAMES)
-AS_TEXTS = "If each line is a text, set --corpus_format text."
+AS_TEXTS = "If each line is a text, set --corpus_format text"
 CSV_HEADER = re.compile(r'("?[A-Za-z_][\w.]*"?)?([,;]"?[A-Za-z_][\w.]*"?)+', re.ASCII)
 
 
@@ -37,9 +37,11 @@ def input_fields(
 def read_inputs(corpus: Corpus, fields: Mapping[str, Field], pairs: bool) -> Iterator[Any]:
     """For each row of a table, its cells in these fields. Or else each line."""
     for source in corpus:
-        if "text" in fields and _holds_texts(source, fields["text"]):
-            yield from _lines(source)
-            continue
+        if "text" in fields and source.format == "text":
+            source.format = _format_of_lines(source, fields["text"])
+            if source.format == "text":
+                yield from _lines(source)
+                continue
         is_first = True
         try:
             for row in source.rows(needs_header=True, **fields):
@@ -52,26 +54,33 @@ def read_inputs(corpus: Corpus, fields: Mapping[str, Field], pairs: bool) -> Ite
                 values, is_first = tuple(row[name] for name in fields if name in row), False
                 yield values if len(values) > 1 else values[0]
         except UerError as error:
-            raise error if source.has_header else UerError(f"{error} {AS_TEXTS}") from None
+            raise error if source.has_header else UerError(f"{error} {AS_TEXTS}.") from None
 
 
-def _holds_texts(source: Source, text: Field) -> bool:
-    """Whether each line is a text. A table whose name does not say so gets its format here."""
-    if source.format != "text" or not (source.is_guessed or text.typed):
-        return source.format == "text"
+def _format_of_lines(source: Source, text: Field) -> str:
+    """For a file whose name tells no format: "text" if each line is one, or else a table's."""
+    if not (source.is_guessed or text.typed):
+        return "text"
     source.refuse_disguise()
     first = source.first_line().strip(" ")
     is_named = [column_name(cell) in text.names for cell in re.split("[,;\t]", first)]
     if "\t" in first:
-        return not (text.typed or any(is_named))
-    if CSV_HEADER.fullmatch(first) or (any(is_named[1:]) and not re.search("[,;] ", first)):
-        source.format = "csv"
-    elif not text.typed and is_named == [True] and (first.islower() or source.suffix != ".txt"):
+        return "tsv" if text.typed or any(is_named) else "text"
+    is_txt = source.suffix == ".txt" and not text.typed
+    has_commas = CSV_HEADER.fullmatch(first) or (
+        any(is_named[1:]) and not re.search("[,;] ", first)
+    )
+    if has_commas and not is_txt:
+        return "csv"
+    if text.typed:
+        return "tsv"
+    if (has_commas and any(is_named)) or (is_named == [True] and (first.islower() or not is_txt)):
+        fix = "--corpus_format csv" if has_commas else f"--text_field {first}"
         raise UerError(
             f"{source.name}, line 1: {first!r} could be a header or a text. If it is a header, "
-            f"pass --text_field {first}. {AS_TEXTS}"
+            f"pass {fix}. {AS_TEXTS}."
         )
-    return source.format == "text" and not text.typed
+    return "text"
 
 
 def _lines(source: Source) -> Iterator[str]:
@@ -82,7 +91,7 @@ def _lines(source: Source) -> Iterator[str]:
             if "\t" in text and source.is_guessed:
                 raise source.error(
                     "a tab, but no header that says which column is the text. Give its name or "
-                    f"number with --text_field. {AS_TEXTS[:-1]}"
+                    f"number with --text_field. {AS_TEXTS}"
                 )
             yield from ("" for _ in range(source.line - given - 1))
             yield text

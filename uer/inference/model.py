@@ -93,6 +93,8 @@ class Model:
         return self._network(self.architecture({}))
 
     def architecture(self, changes: Mapping[str, Any]) -> Architecture:
+        if not self.settings["target"]:
+            raise UerError(f"{self.file.name} has no head. Use `uer embed`, or fine-tune it.")
         if not self.file.has_targets:
             raise UerError(
                 f"{self.file.name} has no head that can be used: its target is "
@@ -131,7 +133,7 @@ class Model:
     @property
     def _longest(self) -> int:
         return (
-            self.settings.get("own_limit")
+            self.settings.get("published_limit")
             or self.encoder.style.position_limit
             or LONGEST_BY_DEFAULT
         )

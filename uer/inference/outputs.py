@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from uer.corpus.packing import form_of, through_compression
+from uer.corpus.archives import form_of, through_compression
 from uer.errors import UerError
 from uer.logs.terminal import printable
 from uer.storage import writing_output
@@ -98,7 +98,9 @@ def table_lines(rows: Iterable[dict[str, Any]], suffix: str) -> Iterator[str]:
 def _cell(value: Any) -> str:
     if isinstance(value, list):
         return " ".join(map(_cell, value))
-    return f"{value:.6g}" if isinstance(value, float) else "" if value is None else str(value)
+    if isinstance(value, float):
+        return str(np.float32(value))  # The fewest digits that give the model's number back.
+    return "" if value is None else str(value)
 
 
 def _tsv_line(cells: list[str]) -> str:

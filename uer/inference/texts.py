@@ -83,4 +83,4 @@ def usable_or_none(texts: Iterable[Any], predictor: BatchingPredictor, use: Use)
     if faults and not usable:
         raise UerError(first_fault)
     if faults:
-        warnings.warn(f"Rows taken as empty: {faults:,}. The first: {first_fault}", stacklevel=2)
+        warnings.warn(f"Unusable prompts: {faults:,}. The first: {first_fault}", stacklevel=2)

@@ -13,9 +13,9 @@ import torch
 from tqdm import tqdm
 
 from uer import storage
-from uer.corpus.encoding import Chunk
 from uer.corpus.files import find_files
 from uer.corpus.reader import Line
+from uer.corpus.tokenizing import Chunk
 from uer.corpus.writer import Column, DatasetWriter, Spool
 from uer.data import finished
 from uer.data.dataset import Dataset

@@ -82,8 +82,8 @@ def _open_repository(name: str, settings: Settings) -> Opened:
         if not (flagged := flagged_tokenizer(settings)):
             raise
         tokenizer, used = flagged, tokenizer_flags(settings)
-    habits, weights = files.read_habits(name), files.read_weights(name)
-    file = import_model(name, config, weights, tokenizer, habits, padded=not used)
+    tokenizer_config, weights = files.tokenizer_config_of(name), files.read_weights(name)
+    file = import_model(name, config, weights, tokenizer, tokenizer_config, padded=not used)
     return Opened(modules.with_modules(file), used)
 
 
@@ -97,8 +97,8 @@ def _open_state_dict(path: str, tensors: dict[str, Tensor], settings: Settings) 
     flagged = flagged_tokenizer(settings)
     folder = str(Path(path).parent)
     tokenizer = flagged or files.read_tokenizer(folder)
-    habits = {} if flagged else files.read_habits(folder)
-    file = import_model(path, config, tensors, tokenizer, habits, padded=not flagged)
+    tokenizer_config = {} if flagged else files.tokenizer_config_of(folder)
+    file = import_model(path, config, tensors, tokenizer, tokenizer_config, padded=not flagged)
     return Opened(file, tokenizer_flags(settings))
 
 

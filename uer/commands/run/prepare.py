@@ -72,7 +72,8 @@ def _is_reusable(stored: Dataset, input: Input, schema: Schema | None, quiet: bo
     if not input.resumes:
         return False
     return is_same or (
-        isinstance(job, Preprocessing) and job.gave(stored, schema, input.file.path, quiet)
+        isinstance(job, Preprocessing)
+        and job.reproduces_format_1(stored, schema, input.file.path, quiet)
     )
 
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from uer.errors import UerError
+from uer.interop.huggingface.conventions import SIGMOID_CONFIG
 from uer.interop.huggingface.families import FAMILIES
 from uer.interop.huggingface.family import Config, Family
-from uer.interop.huggingface.habits import SIGMOID_CONFIG
 from uer.interop.huggingface.heads import HEADS, PRETRAINING_HEADS
 from uer.interop.huggingface.links import WORDS, Link, Links, is_output_matrix
 from uer.model.architecture import choose_encoder
@@ -173,7 +173,7 @@ def _obstacle(file: ModelFile, links: Links, head: OwnHead) -> str | None:
 
 
 def _standard_links(file: ModelFile, links: Links, head: OwnHead) -> list[Link]:
-    """None unless the stored head has exactly the standard form, and reads the encoder."""
+    """Empty unless the stored head has exactly the standard form, and reads the encoder."""
     wanted = links.head(head.form, len(head.labels), head.target)
     own = {key for key in file.weights if key.startswith(f"loss.{head.target}.")}
     stored = {key for key in own if key.startswith(f"loss.{head.target}.head.")}

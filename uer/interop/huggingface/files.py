@@ -57,7 +57,7 @@ def read_tokenizer(name: str) -> Tokenizer:
     return TokenizerChoice("huggingface", HuggingFaceOptions(name)).build(())
 
 
-def read_habits(name: str) -> Config:
+def tokenizer_config_of(name: str) -> Config:
     """What a tokenizer's config says, such as its length limit."""
     folder = folder_of(name, "tokenizer.json", *CONFIG_FILES)
     # As in transformers, a tokenizer.json overrules these.

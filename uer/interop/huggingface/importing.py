@@ -10,9 +10,9 @@ from torch import Tensor
 
 from uer.data.schema import Schema
 from uer.errors import UerError
+from uer.interop.huggingface.conventions import reading_settings, template_of
 from uer.interop.huggingface.families import FAMILIES, family_of
 from uer.interop.huggingface.family import Config, Family
-from uer.interop.huggingface.habits import reading_settings, template_of
 from uer.interop.huggingface.heads import HEADS
 from uer.interop.huggingface.links import WORDS, Link, Links, is_output_matrix
 from uer.model.model_file import ModelFile
@@ -54,10 +54,10 @@ def import_model(
     config: Config,
     tensors: Mapping[str, Tensor],
     tokenizer: Tokenizer,
-    habits: Config,
+    tokenizer_config: Config,
     padded: bool,
 ) -> ModelFile:
-    """`habits` is the tokenizer's config. With `padded`, the model may have spare token rows."""
+    """With `padded`, the model may have spare token rows."""
     family = family_of(config, name)
     options, config = family.options_of(config, name), family.completed(config)
     their_tensors = _TheirTensors(name, family, tensors, len(tokenizer), padded)
@@ -71,8 +71,10 @@ def import_model(
             )
 
     settings = values_of(options) | {"encoder": "transformer", "family": family.name}
-    settings |= reading_settings(name, config, habits, options)
-    tokenizer = tokenizer.with_template(template_of(name, tokenizer, habits, family, options))
+    settings |= reading_settings(name, config, tokenizer_config, options)
+    tokenizer = tokenizer.with_template(
+        template_of(name, tokenizer, tokenizer_config, family, options)
+    )
     labels, targets = _labels(config), []
     for form in _possible_heads(family, config):
         target = target_with_head(form)

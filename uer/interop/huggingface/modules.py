@@ -12,8 +12,8 @@ from torch import Tensor
 
 from uer.errors import UerError
 from uer.interop.huggingface import files
+from uer.interop.huggingface.conventions import has_sigmoid_scores
 from uer.interop.huggingface.family import Config
-from uer.interop.huggingface.habits import has_sigmoid_scores
 from uer.interop.huggingface.tokenizer_files import as_json
 from uer.model.model_file import ModelFile
 from uer.nn.embedder import ACTIVATIONS, EMBEDDER, NORMALIZE, Embedder
@@ -106,7 +106,7 @@ def _read_modules(file: ModelFile, folder: Path) -> tuple[Embedder, dict[str, Te
         _poolings(pooling),
         layers,
         kept_width=general.get("truncate_dim"),
-        seq_length=min(length or file.settings["own_limit"], file.settings["max_seq_length"]),
+        seq_length=min(length or file.settings["published_limit"], file.settings["max_seq_length"]),
         lower_case=bool(reading.get("do_lower_case")),
         prompts={name: text or "" for name, text in (general.get("prompts") or {}).items()},
         prompt_name=general.get("default_prompt_name"),

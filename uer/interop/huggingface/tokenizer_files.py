@@ -31,10 +31,13 @@ def tokenizer_files(file: ModelFile, converted: Converted) -> dict[str, bytes]:
     spelled |= {"bos": spelled["cls"], "eos": spelled["sep"]}
     unlisted = {*spelled.values(), *(tokenizer.pieces[i] for i in tokenizer.text_markers if splits)}
     segments = ["token_type_ids"] if options.segments_num > 1 else []
+    longest = file.settings.get("published_limit", options.max_seq_length)
+    if converted.pipeline == "text-classification":  # `predict` cuts at the training length too.
+        longest = file.settings.get("seq_length", longest)
     config = {f"{role}_token": piece for role, piece in spelled.items()} | {
         "additional_special_tokens": [p for p in tokenizer.markers if p not in unlisted],
         "model_input_names": ["input_ids", *segments, "attention_mask"],
-        "model_max_length": file.settings.get("own_limit", options.max_seq_length),
+        "model_max_length": longest,
         "split_special_tokens": splits,
     }
     if isinstance(tokenizer, LibraryTokenizer):

@@ -12,7 +12,11 @@ SIGMOID_CONFIG = {"sentence_transformers": {"activation_fn": "torch.nn.modules.a
 
 
 def template_of(
-    name: str, tokenizer: Tokenizer, habits: Config, family: Family, options: TransformerOptions
+    name: str,
+    tokenizer: Tokenizer,
+    tokenizer_config: Config,
+    family: Family,
+    options: TransformerOptions,
 ) -> Template:
     own, plain = tokenizer.own_template(), tokenizer.plain_template
     if own is None:
@@ -24,24 +28,24 @@ def template_of(
         # A bare vocabulary states nothing, so transformers' class for the family decides.
         if options.mask != "causal":
             return plain._replace(between=plain.between * family.pair_separators)
-        start = plain.start if habits.get("add_bos_token") else ()
-        end = plain.end if habits.get("add_eos_token") else ()
+        start = plain.start if tokenizer_config.get("add_bos_token") else ()
+        end = plain.end if tokenizer_config.get("add_eos_token") else ()
         return Template(start, end + start, end)
-    if "token_type_ids" not in habits.get("model_input_names", ["token_type_ids"]):
+    if "token_type_ids" not in tokenizer_config.get("model_input_names", ["token_type_ids"]):
         own = own._replace(second_segment=0)
     # With one segment vector the number means nothing to the model, but a prefix mask needs it.
     return own if options.segments_num > 1 else own._replace(second_segment=1)
 
 
 def reading_settings(
-    name: str, config: Config, habits: Config, options: TransformerOptions
+    name: str, config: Config, tokenizer_config: Config, options: TransformerOptions
 ) -> dict[str, Any]:
-    if habits.get("truncation_side") == "left" and options.mask != "causal":
+    if tokenizer_config.get("truncation_side") == "left" and options.mask != "causal":
         raise UerError(f"{name} has truncation_side 'left', but UER cuts a text at its end.")
-    stated = habits.get("model_max_length")
+    stated = tokenizer_config.get("model_max_length")
     limit = min(options.max_seq_length, stated if isinstance(stated, int) else 2**31)
-    settings = {"own_limit": limit, "seq_length": limit}
-    return settings | {"reads_verbatim": not habits.get("split_special_tokens")}
+    settings = {"published_limit": limit, "seq_length": limit}
+    return settings | {"reads_verbatim": not tokenizer_config.get("split_special_tokens")}
 
 
 def has_sigmoid_scores(name: str, *configs: Config) -> bool:
