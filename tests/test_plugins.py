@@ -57,9 +57,8 @@ def test_a_notebook_cell_can_run_again_but_cannot_reach_other_processes(document
     exec(SOP.replace("< 0.5", "< 2"), {"__name__": "cell"})
     with pytest.raises(uer.UerError, match="source has changed"):
         train(documents, target="sop")
-    assert (
-        train(documents, target="sop", overwrite=True, learning_rate=0.01).metrics["acc_sop"] == 1
-    )
+    model = train(documents, target="sop", overwrite=True, learning_rate=3e-3)
+    assert model.metrics["acc_sop"] == 1
     with pytest.raises(uer.UerError, match="Move it to a file"):
         train(documents, "two.bin", target="sop", world_size=2)
     with pytest.raises(uer.UerError, match=r"taken by uer\.targets\.mlm"):
@@ -153,6 +152,7 @@ def test_the_teacher_follows_is_saved_and_is_neither_optimized_nor_exported(docu
         "teacher_decay": 0.5,
         "teacher_final_decay": 0.5,
         "init": "modern",
+        "scheduler": "bert",  # Its first update has a rate of 0, so the teacher's start shows.
     }
     model = train(documents, **run, save_checkpoint_steps=1, learning_rate=0.01)
     name = "stack.layers.0.feed_forward.up.weight"

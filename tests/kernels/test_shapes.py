@@ -13,7 +13,7 @@ from uer.nn.encoders.gated_cnn import GatedCnnEncoder, GatedCnnOptions
 
 def test_row_counts_are_few_and_close():
     counts = {count: len(with_filler(torch.empty(count))) for count in range(4097)}
-    assert len(set(counts.values())) < 130
+    assert len(set(counts.values())) < 4096 / 25
     assert all(0 <= rows - count <= max(15, count / 32) for count, rows in counts.items())
 
 

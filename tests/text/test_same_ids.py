@@ -61,7 +61,7 @@ def test_a_text_or_pair_has_the_same_ids_everywhere(classifier, texts):
 def test_a_prompt_has_the_same_ids_through_the_export(mask_filler, text):
     predictor, theirs = mask_filler
     wanted = theirs(text.replace("[MASK]", theirs.mask_token)).input_ids
-    assert next(prompts([text], predictor)).tokens.tolist() == wanted
+    assert next(prompts([text], predictor, "translate")).tokens.tolist() == wanted
 
 
 def test_a_declared_token_is_one_token_in_a_dataset_but_not_in_an_older_one(tmp_path):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -59,7 +60,8 @@ def embed(
 
     def vectors(hidden: dict[str, Tensor], batch: Batch) -> np.ndarray:
         pooled = embedder.pool(hidden["text"], batch.layout, skipped).cpu()
-        finished = embedder.finish(pooled, weights)
+        with torch.autocast("cpu", enabled=False):
+            finished = embedder.finish(pooled, weights)
         return (F.normalize(finished) if normalize else finished).numpy()
 
     prompt, skipped = embedder.prompts.get(embedder.prompt_name or "", ""), 0

@@ -67,7 +67,7 @@ class Embedder:
         return torch.cat([poolings[name]() for name in self.poolings], dim=1)
 
     def finish(self, vectors: Tensor, weights: Mapping[str, Tensor]) -> Tensor:
-        """The layers, on the CPU and in full precision."""
+        """The layers, with their weights taken from a model file's."""
         for index, layer in enumerate(self.layers):
             if layer == NORMALIZE:
                 vectors = F.normalize(vectors)
@@ -78,8 +78,7 @@ class Embedder:
                     f"The model's dense layer does not take the {vectors.shape[1]} numbers that "
                     "this pooling gives. Leave out --pooling, or check the model's files."
                 )
-            with torch.autocast("cpu", enabled=False):
-                vectors = ACTIVATIONS[layer](F.linear(vectors, weight, bias))
+            vectors = ACTIVATIONS[layer](F.linear(vectors, weight, bias))
         return vectors[:, : self.kept_width]
 
 
