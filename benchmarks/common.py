@@ -51,7 +51,8 @@ def run_data(**flags: object) -> tuple[RunSpec, RunData]:
 def keywords(model: uer.Model) -> dict:
     """The settings that decided a model's examples, apart from its files."""
     stored = torch.load(model.file.name, mmap=True, weights_only=True)["identity"]
-    return stored["settings"] | {"batch_size": stored["update_size"]}
+    flags = {name: value for name, value in stored["settings"].items() if name != "framing_version"}
+    return flags | {"batch_size": stored["update_size"]}
 
 
 def metrics(model: Path, split: str) -> list[dict]:

@@ -1,6 +1,6 @@
 """A switch for each fast path that serves only CPUs.
 
-Tests turn one off to get the plain version, and `benchmarks/kernels.py` to measure its gain.
+Tests turn one off to get the plain version, and `benchmarks/fast_paths.py` to measure its gain.
 """
 
 import contextlib
