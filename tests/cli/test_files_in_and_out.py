@@ -85,6 +85,15 @@ def test_prediction_reads_the_column_that_training_read(cli):
     assert None not in results(cli, ["--load_model_path", "model.bin"], table)
 
 
+@pytest.mark.parametrize("header", ["", "label\tsentence\n"], ids=["no header", "another name"])
+def test_evaluate_demands_only_the_columns_that_were_typed(header):
+    rows = "yes\tgood film\nno\tbad\n" * 4
+    uer.preprocess(corpus_path=write("a.tsv", header + rows), target="cls")
+    wanted = train("dataset.pt", total_steps=1).evaluate("dataset.pt")
+    for content in (header + rows, "label\ttext\n" + rows):
+        assert uer.evaluate("model.bin", corpus_path=write("b.tsv", content)) == wanted
+
+
 def test_a_second_text_is_read_only_where_it_is_wanted(models, cli):
     pairs = ["--test_path", write("a.csv", "sentence1,sentence2\ngood,bad film\n")]
     alone = cli("predict", "good", *models["cls"], "--output_prob")[1]

@@ -64,9 +64,9 @@ class InputOptions:
             return self.text
         source = SourceOptions([self.test_path or "/dev/stdin"], self.corpus_format, self.encoding)
         # A head reads what it was trained on. Otherwise a named column is read alone.
-        trained_on = model.settings.get("columns", {})
+        trained_on = model.settings.get("found_columns", {})
         pairs = bool(columns) and model.settings.get("has_pairs", False)
-        had_one_text = "text_field" in trained_on and "text_b_field" not in trained_on
+        had_one_text = "text" in trained_on and "text_b" not in trained_on
         may_pair = pairs or not (had_one_text if columns else self.text_field)
         fields = input_fields(columns or ("text", "text_b"), vars(self), model.settings, words)
         if not (may_pair or self.text_b_field):

@@ -15,7 +15,12 @@ from uer.storage import require_replaceable, writing_output
 from uer.training.options import OutputOptions, ReportOptions
 
 POSITIONAL = "runs"
-IGNORED = names_of([OutputOptions, ReportOptions]) | {"seed", "columns", "has_pairs"}
+IGNORED = names_of([OutputOptions, ReportOptions]) | {
+    "seed",
+    "columns",
+    "found_columns",
+    "has_pairs",
+}
 AXES = {"steps": "step", "tokens": "tokens", "time": "elapsed"}
 
 

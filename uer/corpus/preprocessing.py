@@ -151,9 +151,9 @@ class Preprocessing:
             ) from None
         dataset.summary["findings"] = dict(self.corpus.findings)
         # A model remembers these, so that prediction looks for the same columns.
-        columns = {f"{field}_field": name for field, name in self.corpus.columns.items()}
-        columns |= given_names(self.reader.options, "column")
-        dataset.summary["columns"] = {} if self.layout == "documents" else columns
+        typed, is_table = given_names(self.reader.options, "column"), self.layout != "documents"
+        dataset.summary["columns"] = typed if is_table else {}
+        dataset.summary["found_columns"] = dict(self.corpus.columns) if is_table else {}
         if not dataset.summary["tokens"]:
             raise self.corpus.emptiness()
         if (rate := dataset.summary["unknown_rate"]) > MOST_UNKNOWN:

@@ -19,14 +19,15 @@ CSV_HEADER = re.compile(r'("?[A-Za-z_][\w.]*"?)?([,;]"?[A-Za-z_][\w.]*"?)+', re.
 def input_fields(
     columns: Sequence[str], typed: Mapping[str, str | None], model: Mapping[str, Any], words: bool
 ) -> dict[str, Field]:
-    """The `model`'s settings have the flags, such as `text_field`, that named its columns."""
+    """The `model`'s settings have the columns that training was given by flags, or found."""
 
-    def trained_on(*flags: str) -> list[str]:
-        names = (model.get("columns", {}).get(flag) for flag in flags)
+    def trained_on(*fields: str) -> list[str]:
+        named, found = model.get("columns", {}), model.get("found_columns", {})
+        names = (named.get(f"{field}_field") or found.get(field) for field in fields)
         return [column_name(name) for name in names if name and not name.isdecimal()]
 
-    text = (*trained_on("text_field", "source_field"), *WORDS_NAMES * words, *INPUT_NAMES)
-    text_b = (*trained_on("text_b_field"), *TEXT_B_NAMES)
+    text = (*trained_on("text", "source"), *WORDS_NAMES * words, *INPUT_NAMES)
+    text_b = (*trained_on("text_b"), *TEXT_B_NAMES)
     known = {
         "text": Field(text, False, "text_field", typed["text_field"], listed=words),
         "text_b": Field(text_b, True, "text_b_field", typed["text_b_field"]),

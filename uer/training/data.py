@@ -42,6 +42,7 @@ class RunData:
         self.input_form = {
             "has_pairs": len(first.lines) == 2 * len(first.records),
             "columns": first.summary.get("columns", {}),
+            "found_columns": first.summary.get("found_columns", {}),
         }
         """A model stores this, so that prediction asks for the same input."""
         self.notes: list[str] = []
