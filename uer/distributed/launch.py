@@ -32,6 +32,7 @@ from uer.plugins import load_plugins
 Work = Callable[[World, threading.Event], None]
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 SECONDS_TO_CLOSE = 10
+STOPPED_OUTSIDE_TRAINING = "Stopped outside training. Run the same command to continue."
 
 
 def launch(placement: Placement, work: Work, plugins: Sequence[str] = ()) -> bool:
@@ -86,7 +87,7 @@ def stopping_on_signals() -> Iterator[None]:
         with _on_stop_signal(stop, (signal.SIGTERM, signal.SIGUSR1)):
             yield
     except _Signalled:
-        raise Interrupted("Stopped outside training. Run the same command to continue.") from None
+        raise Interrupted(STOPPED_OUTSIDE_TRAINING) from None
 
 
 def _supervise(children: dict[int, Any], folder: Path) -> bool:
@@ -111,7 +112,7 @@ def _supervise(children: dict[int, Any], folder: Path) -> bool:
     if errors and not isinstance(errors[0][-1], LostContact):
         raise errors[0][-1]
     if signalled.is_set() and any(codes.values()):
-        raise Interrupted("Stopped outside training. Run the same command to continue.")
+        raise Interrupted(STOPPED_OUTSIDE_TRAINING)
     for rank, child in children.items():
         if errors:
             child.join(1)  # A process closes its sockets a moment before it counts as dead.
