@@ -37,6 +37,8 @@ class Layout:
     """For each place in the grid, its token; token 0 stands in for padding."""
     filled: Tensor
     """Which places in the grid hold a token."""
+    is_real: Tensor | None = None
+    """In a batch of fixed shape, which tokens are not filler. Filler belongs to no sequence."""
 
     @classmethod
     def of(cls, lengths: np.ndarray, positions: np.ndarray | None = None) -> Self:
@@ -70,8 +72,8 @@ class Layout:
 
     def pad(self, flat: Tensor) -> Tensor:
         """[tokens, ...] to [sequences, width, ...], with zeros after each sequence."""
-        grid = flat.new_zeros(self.sources.numel(), *flat.shape[1:])
-        return grid.index_copy(0, self.slots, flat).unflatten(0, self.sources.shape)
+        grid = flat.index_select(0, self.sources.flatten()).unflatten(0, self.sources.shape)
+        return grid.masked_fill(~self.filled.view(*self.filled.shape, *[1] * (flat.dim() - 1)), 0)
 
     def unpad(self, padded: Tensor) -> Tensor:
         return padded.flatten(0, 1).index_select(0, self.slots)

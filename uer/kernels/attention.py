@@ -4,17 +4,20 @@ It is called with query, key and value of shape [tokens, heads, head size], the 
 the table of relative positions if there is one.
 """
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from uer.data.batch import Layout
 from uer.kernels.dropout import dropout, dropout_product
 from uer.kernels.folding import folded
-from uer.kernels.shapes import pad_rows
+from uer.kernels.precision import compute_dtype
+from uer.kernels.shapes import pad_rows, without_filler_gradient
 from uer.kernels.switches import FAST
 
 AttentionKernel = Callable[[Tensor, Tensor, Tensor, float, Tensor | None], Tensor]
@@ -43,7 +46,7 @@ def choose_attention(
     """The fastest kernel for the device and precision of `like`."""
     if FlashAttention.suits(spec, like):
         return FlashAttention(queries, keys, spec)
-    return PaddedAttention(queries, keys, spec, like.dtype)
+    return PaddedAttention(queries, keys, spec, compute_dtype(like))
 
 
 class PaddedAttention:
@@ -104,6 +107,7 @@ class FlashAttention:
 
     def __init__(self, queries: Layout, keys: Layout, spec: AttentionSpec) -> None:
         self.queries, self.keys, self.spec = queries, keys, spec
+        self.is_real_query = queries.is_real
         # The operator infers a query's position from its order. So if positions matter and only
         # some tokens are queries, they go back to their places among the others.
         self.places = None
@@ -114,7 +118,8 @@ class FlashAttention:
     def suits(spec: AttentionSpec, like: Tensor) -> bool:
         return (
             like.is_cuda
-            and like.dtype in (torch.bfloat16, torch.float16)
+            and FAST.flash_attention
+            and compute_dtype(like) in (torch.bfloat16, torch.float16)
             and torch.cuda.get_device_capability(like.device) >= (8, 0)
             and spec.head_size % 8 == 0
             and spec.head_size <= 128
@@ -126,6 +131,9 @@ class FlashAttention:
         self, query: Tensor, key: Tensor, value: Tensor, rate: float, relative: Tensor | None
     ) -> Tensor:
         causal, window = self.spec.causal, self.spec.window
+        # The operator skips filler, and leaves whatever was in memory as its output and gradient.
+        key, value = (without_filler_gradient(each, self.keys.is_real) for each in (key, value))
+        query = without_filler_gradient(query, self.is_real_query)
         if self.places is not None:
             query = query.new_zeros(len(key), *query.shape[1:]).index_copy(0, self.places, query)
         # The public wrapper of this operator has no dropout.
@@ -136,7 +144,10 @@ class FlashAttention:
             window_size_left=window,
             window_size_right=0 if causal and window else window,
         )[0]  # fmt: skip
-        return output if self.places is None else output.index_select(0, self.places)
+        if self.places is not None:
+            output = output.index_select(0, self.places)
+        is_real = self.is_real_query
+        return output if is_real is None else torch.where(is_real[:, None, None], output, 0)
 
 
 def _attention_mask(
@@ -181,7 +192,7 @@ def _attend(
     """Attention on a grid, [grid rows, heads, width, head size]."""
     unfused = query.is_cpu and FAST.unfused_attention
     if relative is None and not (unfused and (rate or query.shape[2] <= LONGEST_UNFUSED)):
-        return F.scaled_dot_product_attention(query, key, value, mask, rate)
+        return _fused_attention(query, key, value, mask, rate)
     scale, shape = query.shape[-1] ** -0.5, (*query.shape[:3], key.shape[2])
     if relative is not None and distances is not None:
         # Multiplying by the table's few rows avoids a vector for every pair of positions.
@@ -195,6 +206,15 @@ def _attend(
     weights = dropout(weights, rate, training=True)
     by_distance = weights.new_zeros(*shape[:-1], len(relative)).scatter_add(-1, distances, weights)
     return weights @ value + by_distance @ relative
+
+
+def _fused_attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, rate: float
+) -> Tensor:
+    # Left to itself, torch may choose cuDNN, which plans anew for each shape.
+    backends = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    with sdpa_kernel(backends) if query.is_cuda else contextlib.nullcontext():
+        return F.scaled_dot_product_attention(query, key, value, mask, rate)
 
 
 def _softmax(scores: Tensor) -> Tensor:

@@ -15,7 +15,10 @@ WORTH_FOLDING = 0.7
 def folded(queries: Layout, keys: Layout) -> tuple[Layout, Layout] | None:
     """Both layouts on grids of fewer rows, or None if that would not pay."""
     count, width = keys.filled.shape
-    if not (keys.rows.is_cpu and FAST.folding) or keys.token_count > WORTH_FOLDING * count * width:
+    if not (keys.rows.is_cpu and FAST.folding) or torch.compiler.is_compiling():
+        return None
+    has_filler = queries.is_real is not None or keys.is_real is not None
+    if has_filler or keys.token_count > WORTH_FOLDING * count * width:
         return None
     # Few widths mean few kernels, and softmax takes 32 numbers at a time.
     grid_rows = _first_fit(keys.lengths.numpy(), width + -width % 32)

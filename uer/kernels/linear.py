@@ -48,6 +48,20 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | Non
     return function(F.linear(x, weight, bias))
 
 
+def joining_pays(x: Tensor) -> bool:
+    """Whether one product with several weights, joined, beats a product with each."""
+    return torch.is_grad_enabled() and (not x.is_cpu or torch.compiler.is_compiling())
+
+
+def joined_linear(
+    x: Tensor, weights: list[Tensor], biases: list[Tensor], activation: str | None
+) -> list[Tensor]:
+    """`linear` with each weight, by one product. The activation applies to the first result."""
+    product = F.linear(x, torch.cat(weights), torch.cat(biases) if biases else None)
+    first, *others = product.split([len(weight) for weight in weights], -1)
+    return [ACTIVATIONS[activation].function(first), *others]
+
+
 def project(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`x @ weight.T + bias`, outside autograd."""
     if _convolves(x, FEWEST_ROWS):

@@ -37,3 +37,9 @@ def compute_dtype(like: torch.Tensor) -> torch.dtype:
     """The precision in which this tensor would be multiplied: autocast's, or else its own."""
     device = like.device.type
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else like.dtype
+
+
+def residual_dtype(like: torch.Tensor) -> torch.dtype:
+    """The precision of the states between layers. Their sum can outgrow fp16, but not bf16."""
+    dtype = compute_dtype(like)
+    return torch.float32 if dtype == torch.float16 else dtype

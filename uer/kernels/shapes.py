@@ -9,6 +9,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -26,10 +27,27 @@ def pad_rows(x: Tensor, count: int) -> Tensor:
 def with_filler(x: Tensor) -> Tensor:
     """Rounds the number of rows up, by at most 15 rows or 3%."""
     count = len(x)
-    if not (x.is_cpu and FAST.filler_rows) or count <= 32:
+    if not (x.is_cpu and FAST.filler_rows) or torch.compiler.is_compiling() or count <= 32:
         return x
     step = max(1 << (count.bit_length() - 6), 16)
     return pad_rows(x, count + -count % step)
+
+
+def without_filler_gradient(x: Tensor, is_real: Tensor | None) -> Tensor:
+    """`x` itself, whose gradient is set to zero in the rows of filler, even if it is NaN there."""
+    return x if is_real is None else _MaskedGradient.apply(x, is_real)
+
+
+class _MaskedGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, is_real: Tensor) -> Tensor:
+        ctx.save_for_backward(is_real.view(-1, *[1] * (x.dim() - 1)))
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        (is_real,) = ctx.saved_tensors
+        return torch.where(is_real, grad, 0), None
 
 
 def map_rows(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""A switch for each fast path that serves only CPUs.
+"""A switch for each fast path.
 
 Tests turn one off to get the plain version, and `benchmarks/fast_paths.py` to measure its gain.
 """
@@ -16,6 +16,8 @@ HAS_BFLOAT16_KERNELS = (
 
 @dataclass
 class FastPaths:
+    flash_attention: bool = True
+    # The others serve only CPUs.
     hashed_dropout: bool = True
     no_stored_noise: bool = True
     index_select_embedding: bool = True

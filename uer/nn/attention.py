@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from uer.data.batch import Layout
 from uer.kernels.attention import AttentionKernel, AttentionSpec, CachedAttention, choose_attention
-from uer.nn.basics import INIT_STD, Linear
+from uer.kernels.precision import compute_dtype
+from uer.nn.basics import INIT_STD, Linear, apply_each
 from uer.nn.cache import Cache
 from uer.nn.options import TransformerOptions
 
@@ -56,18 +57,19 @@ class AttentionSetup:
         rope_theta: float | None = None,
     ) -> Self:
         attend: AttentionKernel
+        dtype = compute_dtype(like)
         if cache is None:
             assert keys is not None
             attend = choose_attention(queries, keys, spec, like)
         else:
             if keys is not None:
                 cache.record(cache_name, torch.ones_like(keys.rows, dtype=torch.bool), keys)
-            attend = CachedAttention(queries, keys, cache[cache_name], spec, like.dtype)
+            attend = CachedAttention(queries, keys, cache[cache_name], spec, dtype)
         rotations = None
         if rope_theta and keys:
             rotations = (
-                Rotation(queries.positions, spec.head_size, rope_theta, like.dtype),
-                Rotation(keys.positions, spec.head_size, rope_theta, like.dtype),
+                Rotation(queries.positions, spec.head_size, rope_theta, dtype),
+                Rotation(keys.positions, spec.head_size, rope_theta, dtype),
             )
         return cls(attend, rotations, keys, cache, cache_name)
 
@@ -116,11 +118,11 @@ class Attention(nn.Module):
 
     def forward(self, x: Tensor, setup: AttentionSetup, context: Tensor | None = None) -> Tensor:
         """Queries come from `x`. Keys and values come from `context`, which by default is `x`."""
-        context = x if context is None else context
-        heads = self.heads, self.head_size
-        query = self.query(x).unflatten(1, heads)
-        key = self.key(context).unflatten(1, heads)
-        value = self.value(context).unflatten(1, heads)
+        if context is None:
+            projected = apply_each(x, self.query, self.key, self.value)
+        else:
+            projected = [self.query(x), *apply_each(context, self.key, self.value)]
+        query, key, value = (each.unflatten(1, (self.heads, self.head_size)) for each in projected)
         if setup.rotations:
             rotate_query, rotate_key = setup.rotations
             query, key = rotate_query(query), rotate_key(key)

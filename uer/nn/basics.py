@@ -3,7 +3,8 @@
 from torch import Tensor, nn
 
 from uer.kernels.dropout import dropout
-from uer.kernels.linear import linear
+from uer.kernels.linear import joined_linear, joining_pays, linear
+from uer.kernels.norms import layer_norm
 from uer.nn.options import TransformerOptions
 
 INIT_STD = 0.02
@@ -13,6 +14,8 @@ class Layer(nn.Module):
     """A repeated unit of a network, which training may compile, or recompute to save memory."""
 
     compilable = True
+    takes_half_weights = False
+    """Whether it also runs with its parameters in half precision, and so needs no autocast."""
 
 
 class Linear(nn.Linear):
@@ -25,6 +28,20 @@ class Linear(nn.Linear):
         return linear(x, self.weight, self.bias, activation)
 
 
+def apply_each(x: Tensor, *layers: Linear, activation: str | None = None) -> list[Tensor]:
+    """Each layer's output for the same input. The activation applies to the first."""
+    # A layer that has been replaced, or has hooks, must be called.
+    if joining_pays(x) and all(
+        type(layer) is Linear and not (layer._forward_hooks or layer._forward_pre_hooks)
+        for layer in layers
+    ):
+        biases: list[Tensor] = [layer.bias for layer in layers if layer.bias is not None]
+        if len(biases) in (0, len(layers)):
+            return joined_linear(x, [layer.weight for layer in layers], biases, activation)
+    first, *others = layers
+    return [first(x, activation) if activation else first(x), *(layer(x) for layer in others)]
+
+
 class Dropout(nn.Module):
     def __init__(self, rate: float) -> None:
         super().__init__()
@@ -35,10 +52,8 @@ class Dropout(nn.Module):
 
 
 class LayerNorm(nn.LayerNorm):
-    """Keeps its input's precision, where autocast on a GPU would widen it."""
-
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x).to(x.dtype)
+        return layer_norm(x, self.weight, self.bias, self.eps)
 
 
 def build_norm(width: int, options: TransformerOptions) -> nn.Module:

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from uer.data.batch import Batch
 from uer.kernels.embedding import lookup
-from uer.kernels.precision import compute_dtype
+from uer.kernels.precision import residual_dtype
 from uer.nn.basics import INIT_STD, Dropout, Linear, build_norm
 from uer.nn.options import TransformerOptions
 
@@ -39,5 +39,5 @@ class Embedding(nn.Module):
             x = x + self.position(batch.layout.positions)
         if self.segment is not None:
             x = x + self.segment(batch.segments.clamp(max=self.segment.num_embeddings - 1))
-        x = self.norm(x).to(compute_dtype(x))
-        return self.projection(self.dropout(x))
+        dtype = residual_dtype(x)
+        return self.projection(self.dropout(self.norm(x).to(dtype))).to(dtype)

@@ -9,7 +9,7 @@ from uer.data.batch import Batch, Layout, Selection, Visibility
 from uer.kernels.attention import AttentionSpec
 from uer.kernels.shapes import with_few_shapes
 from uer.nn.attention import Attention, AttentionSetup
-from uer.nn.basics import Dropout, Layer, Linear, build_norm
+from uer.nn.basics import Dropout, Layer, Linear, apply_each, build_norm
 from uer.nn.cache import Cache
 from uer.nn.options import TransformerOptions
 
@@ -33,10 +33,13 @@ class FeedForward(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.gate is None:
             return self.down(self.up(x, self.activation))
-        return self.down(self.gate(x, self.activation) * self.up(x))
+        gate, up = apply_each(x, self.gate, self.up, activation=self.activation)
+        return self.down(gate * up)
 
 
 class TransformerLayer(Layer):
+    takes_half_weights = True
+
     def __init__(self, options: TransformerOptions, is_first: bool, is_decoder: bool) -> None:
         super().__init__()
         width = options.hidden_size

@@ -28,6 +28,8 @@ class GatedCnnOptions(EncoderOptions):
 class GatedConvolution(Layer):
     """A causal convolution as one matrix product over each token and those before it."""
 
+    takes_half_weights = True
+
     def __init__(self, options: GatedCnnOptions) -> None:
         super().__init__()
         self.kernel_size, self.dropout = options.kernel_size, Dropout(options.dropout)
