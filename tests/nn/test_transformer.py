@@ -13,7 +13,7 @@ from tests.support import ROOT
 from uer.data.batch import Layout
 from uer.nn.attention import Attention
 from uer.nn.cache import Cache
-from uer.nn.compiling import accelerate
+from uer.training.fast_layers import FastLayers
 
 
 def test_the_model_code_has_no_device_test_and_no_filler():
@@ -62,14 +62,15 @@ def test_recomputed_and_compiled_layers_with_dropout_and_changing_shapes(compile
     for fast in (False, True):
         torch.manual_seed(0)
         encoder = encoder_and_batch()[0].train()
-        accelerate(encoder, compile and fast, recompute=fast and not compile)
+        compiling = "layers" if compile and fast else None
+        layers = FastLayers(encoder, compiling, recompute=fast and not compile, half=None)
         results.append([])
         # Batches whose sequences share rows, and batches whose sequences do not.
         kinds = [(30, 27, 19), (60, 9, 8, 7, 20, 31), (50, 41, 39, 33), (66, 20, 18, 25, 3, 9, 14)]
         for number, lengths in enumerate(kinds):
             torch.manual_seed(1)
             stance = torch.compiler.set_stance("fail_on_recompile" if number > 1 else "default")
-            with stance, torch._dynamo.error_on_graph_break(True):
+            with stance, layers.installed(), torch._dynamo.error_on_graph_break(True):
                 states = encoder(encoder_and_batch(lengths)[1])
             results[-1].append(outputs_and_gradients(encoder, {"all": states}))
     torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
@@ -82,6 +83,7 @@ def test_recomputed_and_compiled_layers_with_dropout_and_changing_shapes(compile
 def test_recomputation_runs_each_layer_again_in_the_backward_pass(recompute):
     (encoder, batch), calls = encoder_and_batch(), []
     encoder.stack.layers[0].attention.register_forward_pre_hook(lambda *_: calls.append(1))
-    accelerate(encoder.train(), compile=False, recompute=recompute)
-    encoder(batch).sum().backward()
+    with FastLayers(encoder.train(), None, recompute, half=None).installed():
+        states = encoder(batch)
+    states.sum().backward()
     assert len(calls) == 1 + recompute

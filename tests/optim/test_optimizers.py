@@ -88,7 +88,7 @@ def test_a_flagged_step_changes_nothing(fused, device):
 )
 def test_clipping_undoes_the_loss_scale(kind, norms, device):
     grads = [torch.full((4,), 8 * value, device=device) for value in (6.0, 0.25)]
-    assert Clipping(kind).apply(grads, 8.0).item() == pytest.approx(math.hypot(12, 0.5))
+    assert Clipping(kind).apply(grads, 8.0)[1].item() == pytest.approx(math.hypot(12, 0.5))
     assert [grad.norm().item() for grad in grads] == pytest.approx(norms, rel=1e-5)
 
 

@@ -92,6 +92,7 @@ def test_gradients_are_reduced_once_for_each_update():
     from uer.model.architecture import Architecture
     from uer.optim.optimization import Optimization
     from uer.settings import Settings
+    from uer.training.passes import Pass
     from uer.training.step import Updater
 
     dataset = Dataset.open(uer.preprocess(corpus_path=SAMPLES["documents"]).name)
@@ -104,7 +105,9 @@ def test_gradients_are_reduced_once_for_each_update():
     )
     try:
         updater = Updater(
-            architecture.network(dataset.schema), Optimization(Settings({})), World(size=2), "fp32"
+            Pass(architecture.network(dataset.schema), "fp32"),
+            Optimization(Settings({})),
+            World(size=2),
         )
         reductions = []
 

@@ -15,6 +15,10 @@ from uer.errors import UerError
 
 Visibility = Literal["full", "causal", "prefix", "split"]
 """What an encoder lets a position see. In `split`, half of the state looks each way."""
+# If heads read a larger share of the tokens than this, computing those alone does not pay.
+MOST_SELECTED = 0.75
+FILLER_LABEL = -100
+"""An integer label that is not scored. It is torch's `ignore_index` too."""
 
 
 @dataclass
@@ -22,7 +26,7 @@ class Layout:
     """Where flat tokens lie in their sequences, and in a padded grid of one row per sequence.
 
     Inside a built-in stack of layers, `rows` and `positions` may end in zeros for filler rows: see
-    `uer.kernels.shapes`. A layout that a plugin gets has none.
+    `uer.kernels.shapes`. A plugin sees filler only if it asks for fixed shapes.
     """
 
     offsets: Tensor
@@ -112,6 +116,14 @@ class Batch:
     read: Selection | None = None
     """The tokens that `at` names, if they are few enough to be worth computing alone."""
     decoder: "Batch | None" = None
+    real_labels: dict[str, Tensor] = field(default_factory=dict)
+    """Set in a batch of fixed shape. Read it through `scored`."""
+
+    def scored(self, term: str) -> Tensor:
+        """For each of the term's labels, whether it counts: false for filler."""
+        if term in self.real_labels:
+            return self.real_labels[term]
+        return self.tokens.new_ones(len(self.labels[term]), dtype=torch.bool)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -174,7 +186,7 @@ def collate(examples: Sequence[Example]) -> Batch:
             at[term] = _flat_positions(term, positions, starts, lengths)
         batch.at[term] = torch.from_numpy(at[term]) if term in at else None
     if at and len(at) == len(terms):
-        batch.read = _selection(batch.layout, at)
+        batch.read = select(batch.layout, at, MOST_SELECTED)
     if examples[0].decoder_tokens is not None:
         batch.decoder = collate([Example(np.asarray(e.decoder_tokens)) for e in examples])
     return batch
@@ -200,11 +212,14 @@ def _flat_positions(
     return local % limits + firsts
 
 
-def _selection(layout: Layout, at: dict[str, np.ndarray]) -> Selection | None:
+def select(
+    layout: Layout, at: dict[str, np.ndarray], most: float | None = None
+) -> Selection | None:
+    """The tokens that terms read. With `most`, None if they are none, or above that share."""
     is_read = np.zeros(len(layout.rows), bool)
     is_read[np.concatenate(list(at.values()), axis=None)] = True
     tokens = is_read.nonzero()[0]
-    if not 0 < len(tokens) <= len(is_read) * 3 // 4:
+    if most is not None and not 0 < len(tokens) <= len(is_read) * most:
         return None
     lengths = np.bincount(layout.rows.numpy()[tokens], minlength=len(layout.sources))
     return Selection(

@@ -19,12 +19,19 @@ OptimizerState = dict[str, dict[str, Any]]
 class Parallel:
     """Every rank must call each method, since it may need a part from all of them."""
 
-    def __init__(self, network: nn.Module, world: World, sharding: Sharding = "none") -> None:
+    def __init__(
+        self,
+        network: nn.Module,
+        world: World,
+        sharding: Sharding = "none",
+        forward: nn.Module | None = None,
+    ) -> None:
+        """`wrapped` calls `forward`, which holds the network, or else the network itself."""
         self.network, self.world = network, world
         self.shards_optimizer = sharding == "optimizer" and world.size > 1
-        self.wrapped: Any = network
+        self.wrapped: Any = forward or network
         if world.size > 1:
-            self.wrapped = DistributedDataParallel(network, gradient_as_bucket_view=True)
+            self.wrapped = DistributedDataParallel(self.wrapped, gradient_as_bucket_view=True)
 
     def no_sync(self) -> contextlib.AbstractContextManager[Any]:
         """Inside it, gradients accumulate on each rank and are not yet averaged."""

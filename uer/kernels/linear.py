@@ -50,7 +50,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | Non
 
 def joining_pays(x: Tensor) -> bool:
     """Whether one product with several weights, joined, beats a product with each."""
-    return torch.is_grad_enabled() and (not x.is_cpu or torch.compiler.is_compiling())
+    suits_device = not x.is_cpu or torch.compiler.is_compiling()
+    return FAST.joined_products and suits_device and torch.is_grad_enabled()
 
 
 def joined_linear(

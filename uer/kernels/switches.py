@@ -17,6 +17,9 @@ HAS_BFLOAT16_KERNELS = (
 @dataclass
 class FastPaths:
     flash_attention: bool = True
+    half_weights: bool = True
+    joined_products: bool = True
+    fused_vocabulary_loss: bool = True
     # The others serve only CPUs.
     hashed_dropout: bool = True
     no_stored_noise: bool = True

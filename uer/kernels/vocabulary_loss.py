@@ -11,7 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from uer.data.batch import FILLER_LABEL
 from uer.errors import UerError
+from uer.kernels.compilable_loss import compilable_cross_entropy, score_logits
 from uer.kernels.linear import project, project_back
 from uer.kernels.maxima import row_maxima
 from uer.kernels.precision import compute_dtype
@@ -33,12 +35,38 @@ def vocabulary_cross_entropy(
 ) -> tuple[Tensor, Tensor]:
     """The summed cross-entropy of `F.linear(x, weight, bias)`, and how many rows are correct.
 
-    A row is correct if its label's logit is above all others; a tie counts as wrong.
+    A row is correct if its label's logit is above all others; a tie counts as wrong. Rows with
+    FILLER_LABEL count for nothing.
     """
-    dtype = compute_dtype(weight)
-    needs_grad = torch.is_grad_enabled()
+    if not FAST.fused_vocabulary_loss:
+        return score_logits(F.linear(x, weight, bias).float(), labels)
+    x, needs_grad = x.to(compute_dtype(weight)), torch.is_grad_enabled()
     with torch.autocast(x.device.type, enabled=False):
-        return _FusedLoss.apply(x.to(dtype), weight, bias, labels, needs_grad)
+        if torch.compiler.is_compiling():
+            parts = _aligned(weight, bias, x.dtype), _chunk_count(x, weight)
+            return compilable_cross_entropy(x, weight, bias, labels, *parts)
+        return _FusedLoss.apply(x, weight, bias, labels, needs_grad)
+
+
+def _chunk_count(x: Tensor, weight: Tensor) -> int:
+    return max(math.ceil(len(x) * len(weight) / (CPU_CHUNK if x.is_cpu else GPU_CHUNK)), 1)
+
+
+def _aligned(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """Both in this precision, with further tokens that have no probability."""
+    biases = _aligned_bias(weight, bias, dtype)
+    return pad_rows(weight.detach().to(dtype), len(biases)), biases
+
+
+def _aligned_bias(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
+    masked = _masked_logit(dtype)
+    own = weight.new_zeros(len(weight), dtype=dtype) if bias is None else bias.detach().to(dtype)
+    return F.pad(own.clamp(min=masked), (0, -len(weight) % ALIGNMENT), value=masked)
+
+
+def _masked_logit(dtype: torch.dtype) -> float:
+    """Finite, so that a block whose logits are all masked gives no NaN."""
+    return torch.finfo(dtype).min / 2
 
 
 class _FusedLoss(torch.autograd.Function):
@@ -46,12 +74,18 @@ class _FusedLoss(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, needs_grad: bool
     ) -> tuple[Tensor, Tensor]:
-        count = max(math.ceil(len(x) * len(weight) / (CPU_CHUNK if x.is_cpu else GPU_CHUNK)), 1)
+        count = _chunk_count(x, weight)
+        # A single chunk casts each block of the weight as it comes to it, in the CPU's cache.
+        cast = (
+            (weight, _aligned_bias(weight, bias, x.dtype))
+            if count == 1
+            else _aligned(weight, bias, x.dtype)
+        )
         loss, correct = weight.new_zeros(()), labels.new_zeros(())
         x_grads, weight_grad = list[Tensor](), torch.empty_like(weight)
         bias_grad = None if bias is None else torch.zeros_like(bias)
         for rows, row_labels in zip(x.tensor_split(count), labels.tensor_split(count), strict=True):
-            chunk = _Chunk(rows, weight, bias, row_labels, needs_grad)
+            chunk = _Chunk(rows, weight, cast, row_labels, needs_grad)
             loss, correct = loss + chunk.losses.sum(), correct + chunk.is_correct.sum()
             if needs_grad:
                 x_grads.append(chunk.backward(weight_grad, bias_grad, is_first=not x_grads))
@@ -77,22 +111,25 @@ class _Chunk:
     """
 
     def __init__(
-        self, x: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, needs_grad: bool
+        self,
+        x: Tensor,
+        weight: Tensor,
+        cast: tuple[Tensor, Tensor],
+        labels: Tensor,
+        needs_grad: bool,
     ) -> None:
-        count, size = len(x), len(weight) + -len(weight) % ALIGNMENT
+        (weights, biases), is_filler = cast, labels == FILLER_LABEL
+        count, labels = len(x), labels.masked_fill(is_filler, 0)
         self.x, self.weight, self.labels = with_filler(x), weight, labels
-        self.width = size
+        self.width = len(biases)
         if x.is_cpu and FAST.vocabulary_blocks:
             self.width = max(BLOCK_LOGITS // BLOCK_STEP // max(len(self.x), 1), 1) * BLOCK_STEP
-        # Finite, so that a block whose logits are all masked gives no NaN.
-        masked = torch.finfo(x.dtype).min / 2
-        biases = x.new_full((size,), masked)
-        biases[: len(weight)] = 0 if bias is None else bias.to(x.dtype).clamp(min=masked)
+        masked = _masked_logit(x.dtype)
         rows = torch.arange(count, device=x.device)
         label_blocks, label_columns = labels // self.width, labels % self.width
 
         self.blocks, candidates, statistics = [], [], list[Tensor]()
-        blocks = zip(weight.split(self.width), biases.split(self.width), strict=True)
+        blocks = zip(weights.split(self.width), biases.split(self.width), strict=True)
         for index, (block_weight, block_bias) in enumerate(blocks):
             block_weight = pad_rows(block_weight.to(x.dtype), len(block_bias))
             logits = project(self.x, block_weight, block_bias)
@@ -107,10 +144,11 @@ class _Chunk:
         by_block = torch.stack(statistics).to(weight.dtype).unflatten(0, (-1, 3))
         maxima, self.shifts, sums = by_block[..., :count].unbind(1)
         self.label_logit = torch.stack(candidates).gather(0, label_blocks[None])[0].to(weight.dtype)
+        self.label_logit.masked_fill_(is_filler, math.inf)  # So there is no loss, and no gradient.
         self.others = (self.shifts + sums.log()).logsumexp(0)
         self.losses = F.softplus(self.others - self.label_logit)
         # A maximum is vectorised, and argmax is not.
-        self.is_correct = self.label_logit > maxima.amax(0)
+        self.is_correct = (self.label_logit > maxima.amax(0)) & ~is_filler
 
     def backward(self, weight_grad: Tensor, bias_grad: Tensor | None, is_first: bool) -> Tensor:
         """Returns the gradient of `x`, and adds to the gradients of the weight and the bias.

@@ -86,6 +86,12 @@ class Architecture:
             *(each for target in self.objective.targets for each in target.classes),
         ]
 
+    @property
+    def takes_fixed_shapes(self) -> bool:
+        """Whether every part is known to ignore filler."""
+        targets_do = all(target.fixed_shapes for target in self.objective.targets)
+        return targets_do and self.encoder_name in ENCODERS.built_in()
+
     def examples(self, dataset: Dataset, training: bool) -> LoadedExamples:
         context = LoaderContext(
             dataset,

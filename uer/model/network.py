@@ -1,4 +1,4 @@
-"""The one module that DDP wraps: an encoder and the Loss of each target."""
+"""The one module that is trained: an encoder and the Loss of each target."""
 
 from collections.abc import Sequence
 from typing import Self

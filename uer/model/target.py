@@ -92,6 +92,7 @@ class Target:
     loss: type[Loss]
     trainer: type[Trainer]
     options: type
+    fixed_shapes: bool = False
 
     def new_loader(self, context: LoaderContext, options: Any) -> DataLoader:
         return self.loader(context, options if context.training else for_held_out(options))
@@ -107,8 +108,13 @@ def register_target(
     loss: type[Loss],
     trainer: type[Trainer] = Trainer,
     options: type = NoOptions,
+    *,
+    fixed_shapes: bool = False,
 ) -> None:
-    """Each of the three classes receives an instance of the `options` dataclass."""
+    """Each of the three classes receives an instance of the `options` dataclass.
+
+    With `fixed_shapes`, the target promises to ignore filler, and so compiles whole.
+    """
     for given, base in ((loader, DataLoader), (loss, Loss), (trainer, Trainer)):
         if not (isinstance(given, type) and issubclass(given, base)):
             raise UerError(
@@ -118,7 +124,8 @@ def register_target(
     if not name or "." in name:
         raise UerError(f"A target's name cannot be empty or hold a dot, as {name!r} does.")
     flags_of(options)
-    TARGETS.add(name, (Target(name, loader, loss, trainer, options),), _registering_module())
+    target = Target(name, loader, loss, trainer, options, fixed_shapes)
+    TARGETS.add(name, (target,), _registering_module())
 
 
 def register_combination(name: str, *parts: str) -> None:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import torch
 from torch import Tensor
 
+from uer.optim.scaling import norms, scaled
 from uer.settings import option
 
 
@@ -18,11 +18,12 @@ class Clipping:
     )
     max_grad_norm: float = option(1.0, "the limit", minimum=1e-12)
 
-    def apply(self, grads: list[Tensor], scale: Tensor | float = 1.0) -> Tensor:
-        """Divides the gradients by `scale` and clips them. Returns the unclipped norm."""
-        norms = torch.stack(torch._foreach_norm(grads)) / scale
-        total = norms.norm()
-        measured = {"tensor": norms, "global": total.expand_as(norms), "none": norms * 0}
-        factors = (self.max_grad_norm / (measured[self.clipping] + 1e-6)).clamp(max=1) / scale
-        torch._foreach_mul_(grads, list(factors.unbind()))
-        return total
+    def apply(
+        self, grads: list[Tensor], scale: Tensor | float = 1.0
+    ) -> tuple[list[Tensor], Tensor]:
+        """The gradients, divided by `scale` and clipped, and their norm before clipping."""
+        each = norms(grads) / scale
+        total = each.norm()
+        measured = {"tensor": each, "global": total, "none": total * 0}[self.clipping]
+        factors = (self.max_grad_norm / (measured + 1e-6)).clamp(max=1) / scale
+        return scaled(grads, factors), total

@@ -32,9 +32,12 @@ class LossScaler:
             doubles = self.passed_in_a_row % STEPS_BEFORE_DOUBLING == 0
             self.loss_scale.mul_(torch.where(failed, 0.5, torch.where(doubles, 2.0, 1.0)))
 
+    def counters(self) -> dict[str, Tensor]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+
     def state(self) -> dict[str, float]:
-        return {name: v.item() for name, v in vars(self).items() if isinstance(v, Tensor)}
+        return {name: counter.item() for name, counter in self.counters().items()}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        for name in self.state():
-            getattr(self, name).fill_(state[name])
+        for name, counter in self.counters().items():
+            counter.fill_(state[name])

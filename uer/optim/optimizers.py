@@ -1,11 +1,11 @@
 """The registered optimizers."""
 
-import functools
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
 
+from uer.optim.adam import AdamW
 from uer.optim.bert_adam import BertAdam
 from uer.optim.lamb import Lamb
 from uer.registry import register_optimizer
@@ -16,6 +16,8 @@ class OptimizerFactory:
     """Gives an optimizer its flags. Each parameter group has its `lr` and `weight_decay` set."""
 
     Options: ClassVar[type] = NoOptions
+    compilable: ClassVar[bool] = False
+    """Whether its optimizer is an AdamBase, whose `update` the compiled step calls."""
 
     @classmethod
     def build(cls, groups: list[dict[str, Any]], options: Any) -> torch.optim.Optimizer:
@@ -31,6 +33,7 @@ class AdamOptions:
 
 class AdamFamily(OptimizerFactory):
     Options = AdamOptions
+    compilable = True
     optimizer: ClassVar[Any]
 
     @classmethod
@@ -46,7 +49,7 @@ class BertAdamFactory(AdamFamily):
 
 @register_optimizer("adamw")
 class AdamWFactory(AdamFamily):
-    optimizer = staticmethod(functools.partial(torch.optim.AdamW, fused=True))
+    optimizer = AdamW
 
 
 @register_optimizer("lamb")

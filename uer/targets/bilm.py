@@ -47,4 +47,4 @@ class BilmTrainer(uer.Trainer):
         return {"perplexity": perplexity(metrics["loss_bilm"])}
 
 
-uer.register_target("bilm", BilmDataLoader, BilmLoss, BilmTrainer, LmOptions)
+uer.register_target("bilm", BilmDataLoader, BilmLoss, BilmTrainer, LmOptions, fixed_shapes=True)

@@ -124,4 +124,4 @@ class ClsTrainer(uer.Trainer):
         return classification(labels, guesses, len(self.loss.schema.names["label"]))
 
 
-uer.register_target("cls", ClsDataLoader, ClsLoss, ClsTrainer, ClsOptions)
+uer.register_target("cls", ClsDataLoader, ClsLoss, ClsTrainer, ClsOptions, fixed_shapes=True)

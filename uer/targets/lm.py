@@ -63,4 +63,4 @@ class LmTrainer(uer.Trainer):
         return {"perplexity": perplexity(metrics["loss_lm"])}
 
 
-uer.register_target("lm", LmDataLoader, LmLoss, LmTrainer, LmOptions)
+uer.register_target("lm", LmDataLoader, LmLoss, LmTrainer, LmOptions, fixed_shapes=True)

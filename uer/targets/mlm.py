@@ -36,4 +36,4 @@ class MlmLoss(uer.Loss):
         return {"mlm": self.head.score(hidden["mlm"], batch.labels["mlm"])}
 
 
-uer.register_target("mlm", MlmDataLoader, MlmLoss, uer.Trainer, MlmOptions)
+uer.register_target("mlm", MlmDataLoader, MlmLoss, uer.Trainer, MlmOptions, fixed_shapes=True)

@@ -69,4 +69,4 @@ class NerTrainer(uer.Trainer):
         return entity_scores(sentences.values())
 
 
-uer.register_target("ner", NerDataLoader, NerLoss, NerTrainer)
+uer.register_target("ner", NerDataLoader, NerLoss, NerTrainer, fixed_shapes=True)

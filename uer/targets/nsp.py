@@ -95,4 +95,4 @@ class NspLoss(uer.Loss):
         return {"nsp": uer.cross_entropy(self.head(hidden["nsp"]), batch.labels["nsp"])}
 
 
-uer.register_target("nsp", NspDataLoader, NspLoss, uer.Trainer, NspOptions)
+uer.register_target("nsp", NspDataLoader, NspLoss, uer.Trainer, NspOptions, fixed_shapes=True)

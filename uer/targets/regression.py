@@ -50,5 +50,10 @@ class RegressionTrainer(uer.Trainer):
 
 
 uer.register_target(
-    "regression", RegressionDataLoader, RegressionLoss, RegressionTrainer, ClsOptions
+    "regression",
+    RegressionDataLoader,
+    RegressionLoss,
+    RegressionTrainer,
+    ClsOptions,
+    fixed_shapes=True,
 )

@@ -106,4 +106,4 @@ class S2sTrainer(uer.Trainer):
         return {"bleu": bleu.corpus_score(written, [references]).score}
 
 
-uer.register_target("s2s", S2sDataLoader, S2sLoss, S2sTrainer, S2sOptions)
+uer.register_target("s2s", S2sDataLoader, S2sLoss, S2sTrainer, S2sOptions, fixed_shapes=True)

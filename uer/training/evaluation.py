@@ -16,7 +16,7 @@ from uer.kernels.precision import autocast
 from uer.model.network import Network
 from uer.model.target import Outcomes
 from uer.nn.losses import Term
-from uer.training.tally import Tally
+from uer.training.tally import Tally, term_sums
 
 HELD_OUT_KEY = 0
 Guess = tuple[str, int, np.ndarray, np.ndarray]
@@ -36,9 +36,9 @@ def evaluate(
             # Strided batches are as mixed as shuffled ones, which matters if examples interact.
             indices = range(first, len(examples), batch_count)
             built = build_examples(examples, indices, HELD_OUT_KEY)
-            batch = collate(built)
-            terms = network(batch.to(world.device))
-            tally.add(terms, batch.counts)
+            batch = collate(built).to(world.device)
+            terms = network(batch)
+            tally.add(term_sums(terms, batch))
             guesses += _guesses_by_example(terms, built, indices)
         metrics = tally.metrics(world, network.trainers)
         outcomes = _outcomes(world.gather_on_first(guesses))

@@ -1,15 +1,15 @@
 """The one train loop. It knows no target by name."""
 
-import concurrent.futures
 import threading
 import time
 from typing import NamedTuple
 
-from uer.data.batch import Batch, collate
+from uer.data.batch import Batch
 from uer.data.ranges import derive_seed
 from uer.errors import Interrupted, RunError
 from uer.storage.watching import Watch
 from uer.training.cadence import Cadence, Moment
+from uer.training.feed import Feed, MicroBatch
 from uer.training.recorder import Recorder
 from uer.training.step import Updater
 
@@ -30,44 +30,40 @@ class Agreed(NamedTuple):
 
 class Loop:
     def __init__(
-        self, updater: Updater, cadence: Cadence, recorder: Recorder, watch: Watch
+        self, updater: Updater, feed: Feed, cadence: Cadence, recorder: Recorder, watch: Watch
     ) -> None:
-        self.watch = watch
+        self.feed, self.watch = feed, watch
         self.updater, self.cadence, self.recorder = updater, cadence, recorder
-        self.spec, self.stream, self.world = cadence.spec, cadence.data.stream, updater.world
+        self.spec, self.world, self.scaler = cadence.spec, updater.world, updater.stepper.scaler
 
     def run(self, stop: threading.Event) -> None:
         now = self.cadence.started
         clock_zero = time.monotonic() - now.elapsed
-        # A thread builds the next update's batches while this one runs.
-        with concurrent.futures.ThreadPoolExecutor(1) as prefetcher:
-            upcoming = prefetcher.submit(self._micro_batches, now)
-            while True:
-                batches = upcoming.result()
-                agreed = self._agree(batches, time.monotonic() - clock_zero, stop.is_set())
-                now = now._replace(elapsed=agreed.elapsed)
-                finished = self.cadence.is_finished(now)
-                self.watch.check(wait=finished)
-                self._between_updates(now, interrupted=agreed.stop and not finished)
-                if finished:
-                    break
-                after = Moment(now.step + 1, now.elapsed, now.tokens + agreed.tokens)
-                upcoming = prefetcher.submit(self._micro_batches, after)
-                self._update(now, batches, agreed.counts)
-                self.updater.network.after_update(self.cadence.progress(after))
-                if now.step == self.cadence.started.step:  # So every check has passed.
-                    self.recorder.take_over_path()
-                now = after
+        self._request(now)
+        while True:
+            batches = self.feed.take()
+            agreed = self._agree(batches, time.monotonic() - clock_zero, stop.is_set())
+            now = now._replace(elapsed=agreed.elapsed)
+            finished = self.cadence.is_finished(now)
+            self.watch.check(wait=finished)
+            self._between_updates(now, interrupted=agreed.stop and not finished)
+            if finished:
+                break
+            after = Moment(now.step + 1, now.elapsed, now.tokens + agreed.tokens)
+            self._request(after)
+            self._update(now, [each.batch for each in batches], agreed.counts)
+            self.updater.network.after_update(self.cadence.progress(after))
+            if now.step == self.cadence.started.step:  # So every check has passed.
+                self.recorder.take_over_path()
+            now = after
         if now.step == self.cadence.started.step:  # It resumed after its last update.
             self.recorder.take_over_path()
         self.recorder.save_final(now)
 
-    def _micro_batches(self, now: Moment) -> list[Batch]:
-        """This rank's part of the update that follows this moment."""
-        parts = self.spec.batches.micro_batches(now.step * self.spec.update_size, self.world.rank)
-        return [collate(self.stream.examples(part, self.cadence.progress(now))) for part in parts]
+    def _request(self, now: Moment) -> None:
+        self.feed.request(now.step, lambda step: self.cadence.progress(now._replace(step=step)))
 
-    def _agree(self, batches: list[Batch], elapsed: float, stop: bool) -> Agreed:
+    def _agree(self, batches: list[MicroBatch], elapsed: float, stop: bool) -> Agreed:
         terms = sorted(batches[0].counts)
         elapsed, stops, tokens, *counts = self.world.all_sum(
             [
@@ -101,7 +97,7 @@ class Loop:
             self.recorder.evaluate(now)
         if due.checkpoint and can_save:
             # While updates fail the weights are suspect, and must not displace good checkpoints.
-            is_sound = not self.updater.scaler.failed_in_a_row
+            is_sound = not self.scaler.failed_in_a_row
             if is_sound or interrupted:
                 self.recorder.save_checkpoint(now, prune=is_sound)
         if any(due):
@@ -113,7 +109,7 @@ class Loop:
             )
 
     def _require_finite_updates(self, now: Moment) -> None:
-        failures, saved = int(self.updater.scaler.failed_in_a_row), self.cadence.saved.step
+        failures, saved = int(self.scaler.failed_in_a_row), self.cadence.saved.step
         never_passed = failures == now.step and self.cadence.is_finished(now)
         if failures >= MOST_FAILURES_IN_A_ROW or never_passed:
             intact = f"The checkpoint of step {saved:,} is intact. " if saved else ""

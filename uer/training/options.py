@@ -10,8 +10,7 @@ from uer.kernels.precision import PrecisionOptions
 from uer.settings import Origin, Settings, names_of, option
 
 DEFAULT_EPOCHS = 3
-# Compiling takes about a minute, which only a GPU run of this much work or time wins back.
-FLOPS_WORTH_COMPILING, MINUTES_WORTH_COMPILING = 5e16, 5
+GPU_WORKERS = 3
 
 
 @dataclass
@@ -52,15 +51,20 @@ class ComputeOptions(PrecisionOptions):
     """Speed and memory"""
 
     compile: Literal["auto", "on", "off"] = option(
-        "auto", "auto compiles layers for long runs on a GPU"
+        "auto", "auto compiles the step on a GPU, if the run is long enough to gain"
     )
     activation_checkpointing: bool = option(False, "recompute layers in the backward pass")
     sharding: Sharding = option("none", "optimizer divides its state among the processes")
+    loader_workers: int | None = option(
+        None,
+        f"processes that build each rank's batches; by default {GPU_WORKERS} on a GPU, else 0",
+        minimum=0,
+        maximum=2**8,
+    )
 
-    def compiles(self, device_type: str, flops: float, minutes: float) -> bool:
-        is_long = flops >= FLOPS_WORTH_COMPILING or minutes >= MINUTES_WORTH_COMPILING
-        pays = is_long and device_type == "cuda"
-        return self.compile == "on" or (self.compile == "auto" and pays)
+    def workers(self, device_type: str) -> int:
+        default = 0 if device_type == "cpu" else GPU_WORKERS
+        return default if self.loader_workers is None else self.loader_workers
 
 
 @dataclass

@@ -6,7 +6,9 @@ from typing import Any
 import torch
 
 from uer.data.findings import what_was_read
+from uer.data.shapes import token_count_of
 from uer.training.data import RunData
+from uer.training.passes import Pass
 from uer.training.spec import RunSpec
 
 Lines = list[tuple[str, str]]
@@ -17,12 +19,12 @@ def parameter_count(network: torch.nn.Module) -> int:
     return sum(param.numel() for param in network.parameters() if param.requires_grad)
 
 
-def describe(
-    spec: RunSpec, data: RunData, network: torch.nn.Module, settings: Mapping[str, Any]
-) -> Lines:
+def describe(spec: RunSpec, data: RunData, forward: Pass, settings: Mapping[str, Any]) -> Lines:
     """`settings` are the run's, with each `auto` resolved."""
     model = "{encoder}, {layers_num} x {hidden_size}".format_map(settings)
-    sizes = f"{len(data.schema.tokenizer):,} tokens, {parameter_count(network):,} parameters"
+    sizes = (
+        f"{len(data.schema.tokenizer):,} tokens, {parameter_count(forward.network):,} parameters"
+    )
     optimizer = (
         "{optimizer}, peak rate {learning_rate:g}, {scheduler} schedule, {warmup:.0%} warm-up"
     )
@@ -30,6 +32,7 @@ def describe(
         ("target", spec.architecture.objective.name),
         ("model", f"{model}, {sizes}"),
         ("device", _device(settings, spec.placement.local_size)),
+        *_compiled(forward),
         *_datasets(data),
         *_update(spec),
         ("length", _length(spec, data)),
@@ -46,6 +49,14 @@ def _device(settings: Mapping[str, Any], local_size: int) -> str:
     gpus = torch.cuda.device_count() if settings["device"] == "cuda" else 0
     idle = f"; {local_size} of this machine's {gpus} GPUs" if gpus > local_size else ""
     return f"{processes}{device}; {settings['precision']}; {compiled}{idle}"
+
+
+def _compiled(forward: Pass) -> Lines:
+    if not forward.shapes:
+        return [("compiled", "layer by layer, for any shape")] if forward.route.compiles else []
+    sizes = " or ".join(f"{token_count_of(shape):,}" for shape in forward.shapes.usual)
+    how = "replayed as CUDA graphs, " if forward.route.replays else ""
+    return [("compiled", f"the whole step, {how}for micro-batches padded to {sizes} tokens")]
 
 
 def _datasets(data: RunData) -> Lines:

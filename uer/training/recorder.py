@@ -51,11 +51,11 @@ class Recorder:
             self.reporter.say(f"deleted  {path}")
 
     def add_update(self, tally: Tally, learning_rate: float, grad_norm: Tensor) -> None:
-        self.tally.merge(tally, unless=~grad_norm.isfinite())
+        self.tally.merge(tally, provided=grad_norm.isfinite())
         self.learning_rate, self.grad_norm = learning_rate, grad_norm
 
     def report(self, now: Moment) -> None:
-        cadence, scaler = self.cadence, self.updater.scaler
+        cadence, scaler = self.cadence, self.updater.stepper.scaler
         metrics = self.tally.metrics(self.world, self.updater.network.trainers)
         seconds = time.monotonic() - self.training_since
         line = _line("train", now, metrics) | {
@@ -76,7 +76,7 @@ class Recorder:
         self.cadence.evaluated, held_out = now, self.data.held_out
         if not held_out:
             return
-        network, precision = self.updater.network, self.updater.precision
+        network, precision = self.updater.network, self.updater.forward.precision
         scores = {
             each.name: evaluate(
                 network, each.examples, self.spec.batches.batch_size, precision, self.world

@@ -10,20 +10,22 @@ import torch
 from uer import storage
 from uer.distributed.world import World
 from uer.errors import UerError
+from uer.kernels.compiler import lasting_cache
 from uer.kernels.memory import keeping_freed_memory
 from uer.logs.reporter import LoggingReporter, Reporter
 from uer.logs.terminal import printable
 from uer.model.network import Network
 from uer.model.transfer import continue_from
-from uer.nn.compiling import accelerate, compiler_fault
 from uer.storage.watching import Watch, blaming_damage, explaining_bus_errors
 from uer.training import plan
 from uer.training.cadence import NEVER, Cadence, Moment
 from uer.training.checkpoints import Found, RunFiles
 from uer.training.data import RunData
+from uer.training.feed import Feed
 from uer.training.identity import Identity
 from uer.training.loop import Loop
 from uer.training.recorder import Recorder
+from uer.training.routing import choose_route
 from uer.training.spec import RunSpec
 from uer.training.step import Updater
 
@@ -53,12 +55,23 @@ def train(spec: RunSpec, world: World, stop: threading.Event) -> None:
             # Each machine may have its own copy of the data, so its first rank verifies it.
             verifies = world.rank % spec.placement.local_size == 0
             watch = stack.enter_context(Watch(paths, verifies))
-            recorder = _build(spec, data, files, found, world)
+            recorder = _build(spec, data, files, found, world, stack)
             stack.callback(recorder.reporter.close)
-            Loop(recorder.updater, recorder.cadence, recorder, watch).run(stop)
+            updater, workers = recorder.updater, spec.compute.workers(world.device.type)
+            feed = Feed(data.stream, spec.batches, world, updater.forward.shapes, workers)
+            stack.callback(feed.close)
+            Loop(updater, feed, recorder.cadence, recorder, watch).run(stop)
 
 
-def _build(spec: RunSpec, data: RunData, files: RunFiles, found: Found, world: World) -> Recorder:
+def _build(
+    spec: RunSpec,
+    data: RunData,
+    files: RunFiles,
+    found: Found,
+    world: World,
+    stack: contextlib.ExitStack,
+) -> Recorder:
+    """What must last as long as the run goes on the `stack`."""
     checkpoint = _read_checkpoint(found, world)
     network, lines = _new_network(spec, data)
     start, evaluated, notes = Moment(), NEVER, [*spec.notes, *found.notes]
@@ -70,23 +83,24 @@ def _build(spec: RunSpec, data: RunData, files: RunFiles, found: Found, world: W
     network.to(world.device).train()
 
     precision = _choose_precision(spec, world, checkpoint)
-    compiles = _is_worth_compiling(spec, data, network)
-    if compiles and (fault := compiler_fault(world.device)):
-        compiles = False
-        notes.append(f"running without compiling: {fault}")
-    accelerate(network, compiles, spec.compute.activation_checkpointing)
-    updater = Updater(network, spec.optimization, world, precision, spec.compute.sharding)
+    if spec.compute.compile == "on" or world.device.type != "cpu":
+        stack.enter_context(lasting_cache(world.rank // spec.placement.local_size))
+    was_compiled = bool(checkpoint and checkpoint["settings"]["compile"] == "on")
+    forward, faults = choose_route(spec, data, network, world, precision, was_compiled)
+    stack.enter_context(forward.route.switches())
+    notes += faults
+    updater = Updater(forward, spec.optimization, world, spec.compute.sharding)
     if checkpoint:
         updater.restore(checkpoint)
 
     settings = spec.values | data.input_form
-    settings |= {"precision": precision, "compile": "on" if compiles else "off"}
+    settings |= {"precision": precision, "compile": "on" if forward.route.compiles else "off"}
     settings |= {"device": world.device.type, "world_size": world.size}
     reporter = Reporter()
     if world.rank == 0:
         resumed_step = start.step if checkpoint else None
         reporter = LoggingReporter(files.logs, settings, resumed_step, spec.reports.quiet)
-    lines = [*plan.describe(spec, data, network, settings), *(("note", n) for n in notes), *lines]
+    lines = [*plan.describe(spec, data, forward, settings), *(("note", n) for n in notes), *lines]
     reporter.say("".join(printable(f"{label:<10} {text}") + "\n" for label, text in lines))
     cadence = Cadence(spec, data, start, evaluated)
     return Recorder(updater, cadence, files, reporter, settings, found)
@@ -143,9 +157,3 @@ def _choose_precision(spec: RunSpec, world: World, checkpoint: Checkpoint | None
     if before and before["device"] == world.device.type and spec.compute.precision == "auto":
         precision = precision if before["precision"] == "bf16" else before["precision"]
     return world.all_gather(precision)[0]
-
-
-def _is_worth_compiling(spec: RunSpec, data: RunData, network: Network) -> bool:
-    tokens_per_rank = data.tokens_per_update * (data.total_steps or 0) / spec.placement.world_size
-    flops = 6 * plan.parameter_count(network) * tokens_per_rank
-    return spec.compute.compiles(spec.placement.device_type, flops, spec.budget.train_minutes or 0)

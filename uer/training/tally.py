@@ -2,42 +2,62 @@
 
 import collections
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from uer.data.batch import Batch
 from uer.distributed.world import World
 from uer.model.target import Trainer
 from uer.nn.losses import Term
 
+Terms = tuple[tuple[str, bool], ...]
+"""Each term's name, and whether it counts right answers."""
+
+
+class TermSums(NamedTuple):
+    terms: Terms
+    sums: Tensor
+    """A row for each term: its weighted loss, its loss, its count, and its right answers."""
+
+
+def term_sums(scores: Mapping[str, Term], batch: Batch) -> TermSums:
+    sums = []
+    for term, (loss, correct, weight, _) in scores.items():
+        loss = loss.detach().double()
+        right = torch.zeros_like(loss) if correct is None else correct.detach().double()
+        sums += [loss * weight, loss, batch.scored(term).sum(dtype=torch.float64), right]
+    terms = tuple((name, term.correct is not None) for name, term in scores.items())
+    return TermSums(terms, torch.stack(sums).view(len(scores), -1))
+
 
 class Tally:
     def __init__(self) -> None:
-        self.sums: dict[str, Tensor] = {}
-        """For each term: its weighted loss, its loss, its count and any count of right answers."""
+        self.sums: dict[Terms, Tensor] = {}
 
-    def add(self, scores: Mapping[str, Term], counts: Mapping[str, int]) -> None:
-        for term, (loss, correct, weight, _) in scores.items():
-            loss = loss.detach().double()
-            sums = [loss * weight, loss, loss.new_full((), counts[term])]
-            self._add(
-                term, torch.stack(sums if correct is None else [*sums, correct.detach().double()])
-            )
+    def add(self, more: TermSums) -> None:
+        """Keeps no reference to `more`, which the next replay of a CUDA graph overwrites."""
+        self.sums[more.terms] = self.sums.get(more.terms, 0) + more.sums
 
-    def merge(self, other: "Tally", unless: Tensor) -> None:
-        """`unless` stays a tensor, so that the host does not wait for it."""
-        for term, sums in other.sums.items():
-            self._add(term, torch.where(unless, 0, sums))
+    def merge(self, other: "Tally", provided: Tensor) -> None:
+        """`provided` stays a tensor, so that the host does not wait for it."""
+        for terms, sums in other.sums.items():
+            self.add(TermSums(terms, torch.where(provided, sums, 0)))
 
-    def _add(self, term: str, sums: Tensor) -> None:
-        self.sums[term] = self.sums[term] + sums if term in self.sums else sums
+    def by_term(self) -> list[tuple[str, list[float]]]:
+        return [
+            (term, row if has_accuracy else row[:-1])
+            for terms, sums in self.sums.items()
+            for (term, has_accuracy), row in zip(terms, sums.tolist(), strict=True)
+        ]
 
     def metrics(self, world: World, trainers: Iterable[Trainer]) -> dict[str, float]:
         """Means over all processes. A term that counted nothing adds zero."""
         totals: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(1))
-        for part in world.all_gather({term: sums.tolist() for term, sums in self.sums.items()}):
-            for term, sums in part.items():
+        for part in world.all_gather(self.by_term()):
+            for term, sums in part:
                 totals[term] = totals[term] + sums
         metrics = {"loss": 0.0 if any(sums[2] for sums in totals.values()) else float("nan")}
         for term, (weighted, loss, count, *correct) in totals.items():

@@ -20,6 +20,7 @@ from uer.model.network import Network
 from uer.nn.initialisation import InitOptions
 from uer.optim.optimization import Optimization
 from uer.settings import Settings
+from uer.training.passes import Pass
 from uer.training.step import Updater
 
 MOST_TOKENS, FEWEST_RECORDS = 20_000, 4
@@ -76,12 +77,14 @@ class Bench:
         """Of the mean loss of all the bench's examples, of which this process takes `parts`."""
         updater = self.updater(self.network(), world)
         updater.backward([collate(part) for part in parts], collate(self.examples).counts, seed=0)
-        return {name: p.grad for name, p in updater.params.items() if p.grad is not None}
+        return {
+            name: p.grad for name, p in updater.network.trainable().items() if p.grad is not None
+        }
 
     @staticmethod
     def updater(network: Network, world: World | None = None) -> Updater:
         return Updater(
-            network, Optimization(Settings({"optimizer": "adamw"})), world or World(), "fp32"
+            Pass(network, "fp32"), Optimization(Settings({"optimizer": "adamw"})), world or World()
         )
 
     def train(

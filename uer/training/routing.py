@@ -1,0 +1,128 @@
+"""Chooses a run's route: the fastest that is asked for, and that proves itself on this device."""
+
+import gc
+import sys
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+
+from uer.data.batch import collate
+from uer.data.example import Example
+from uer.data.shapes import Shapes
+from uer.distributed.world import World
+from uer.model.network import Network
+from uer.optim.optimization import Optimization
+from uer.training.data import RunData
+from uer.training.passes import Pass
+from uer.training.proof import Trial, optimizer_disagreement
+from uer.training.routes import COMPILED, EAGER, GRAPH, PLAIN, ROUTES, Route
+from uer.training.spec import RunSpec
+
+SAMPLED_MICRO_BATCHES = 32
+# Cautious guesses for `--compile auto`: the share of an eager pass that compiling saves, and the
+# seconds that it takes, at all and for each layer that it traces.
+SAVED_SHARE, SECONDS_TO_COMPILE, SECONDS_FOR_EACH_LAYER = 1 / 3, 30, 5
+
+
+class Choice(NamedTuple):
+    forward: Pass
+    notes: list[str]
+    """Why the run steps down from each faster route."""
+
+
+def choose_route(
+    spec: RunSpec,
+    data: RunData,
+    network: Network,
+    world: World,
+    precision: str,
+    was_compiled: bool,
+) -> Choice:
+    """Every rank must call this, and all take the same route."""
+
+    def micro_batch(number: int) -> list[Example]:
+        """From all over the run, since a DataLoader may change with its progress."""
+        size, progress = spec.batches.batch_size, number / (SAMPLED_MICRO_BATCHES - 1)
+        return data.stream.examples(range(number * size, (number + 1) * size), progress)
+
+    objective, wish = spec.architecture.objective, spec.compute.compile
+    recompute, is_cpu = spec.compute.activation_checkpointing, world.device.type == "cpu"
+    trial = Trial(network, precision, micro_batch, None, recompute, objective.examples_interact)
+    compiles = wish == "on" or (wish == "auto" and not is_cpu and was_compiled)
+    may_compile = compiles or (wish == "auto" and not is_cpu)
+    if may_compile and spec.architecture.takes_fixed_shapes:
+        trial.shapes = Shapes([collate(micro_batch(n)) for n in range(SAMPLED_MICRO_BATCHES)])
+    if may_compile and not compiles:
+        compiles = world.all_gather(_compiling_pays(spec, data, trial))[0]
+    if compiles and world.rank == 0 and not spec.reports.quiet:
+        print("Compiling the step. The first time, that can take minutes.", file=sys.stderr)
+    first = fastest_route(trial, world.device) if compiles else EAGER
+    notes: list[str] = []
+    for route in ROUTES[ROUTES.index(first) : -1]:
+        forward = trial.new_pass(route)
+        needs_proof = route.compiles or not is_cpu
+        faults = world.all_gather(needs_proof and fault_of(forward, trial, spec.optimization))
+        if not any(faults):
+            return Choice(forward, notes)
+        rank, fault = next((rank, fault) for rank, fault in enumerate(faults) if fault)
+        where = f"on rank {rank}, " if world.size > 1 else ""
+        notes.append(f"running without {route.feature}: {where}{fault}")
+        del forward
+        gc.collect()  # A failed attempt's memory must not be missing from the next.
+    return Choice(trial.new_pass(PLAIN), notes)
+
+
+def fastest_route(trial: Trial, device: torch.device) -> Route:
+    """A graph can replay only fixed shapes, and only a pass that is compiled in one piece."""
+    return GRAPH if device.type == "cuda" and trial.shapes and is_whole(trial.network) else COMPILED
+
+
+def is_whole(network: Network) -> bool:
+    return all(getattr(part, "compilable", True) for part in network.modules())
+
+
+def fault_of(forward: Pass, trial: Trial, optimization: Optimization) -> str | None:
+    """What goes wrong on this pass's route, if anything."""
+    route = forward.route
+    checks: list[Callable[[], str | None]] = [
+        lambda: trial.disagreement(forward),
+        lambda: trial.warm_up(forward),
+    ]
+    if route.compiles and optimization.factory.compilable:
+        # First, since it takes a second, and shows a missing compiler too.
+        checks.insert(
+            0, lambda: optimizer_disagreement(optimization, forward.device, trial.precision, route)
+        )
+    try:
+        return next(filter(None, (check() for check in checks)), None)
+    except Exception as error:
+        lines = [line for line in str(error).splitlines() if line.strip()]
+        return ": ".join([type(error).__name__, *lines[:1]])
+
+
+def _compiling_pays(spec: RunSpec, data: RunData, trial: Trial) -> bool:
+    seconds = 60 * (spec.budget.train_minutes or 0)
+    if data.total_steps:
+        try:
+            seconds = _seconds_per_pass(trial) * spec.batches.accumulation_steps * data.total_steps
+        except Exception:  # The proof of the eager route meets the same error, and reports it.
+            return False
+    # The proof compiles once more, without dropout. Alike layers share code for any shape.
+    layers = (
+        trial.network.encoder.style.layers_num * (len(trial.shapes.usual) + 1)
+        if trial.shapes
+        else 2
+    )
+    return SAVED_SHARE * seconds > SECONDS_TO_COMPILE + SECONDS_FOR_EACH_LAYER * layers
+
+
+def _seconds_per_pass(trial: Trial) -> float:
+    forward, batch, times = trial.new_pass(EAGER), collate(trial.micro_batch(0)), []
+    with trial.leaving_no_trace():
+        for _ in range(3):
+            started = time.perf_counter()
+            trial.run(forward, [batch])  # It reads the losses, and so waits for the device.
+            times.append(time.perf_counter() - started)
+    return min(times)
