@@ -33,6 +33,7 @@ TOLERANCE = {
 }
 # A gradient that should be zero, as that of a key's bias, counts as this share of a typical one.
 SMALLEST_GRADIENT = 0.3
+FEW_NUMBERS = 64
 FP16_LOSS_SCALE = 2.0**8
 SEARCHED_MICRO_BATCHES = 16
 
@@ -153,7 +154,7 @@ class Trial:
         wanted = self.run(Pass(self.network, "fp32", PLAIN, recompute=self.recompute), parts)
         rounding = dict.fromkeys(wanted, 0.0)
         if self.precision != "fp32":
-            rounding = _errors(self.run(self.new_pass(PLAIN), parts), wanted)
+            rounding = _rounding(self.run(self.new_pass(PLAIN), parts), wanted)
         for _ in range(2 * forward.route.replays):  # So a replay is judged, on other input.
             self.run(forward, [batch.with_tokens(batch.tokens.roll(1))])
         errors = _errors(self.run(forward, [batch]), wanted)
@@ -202,6 +203,15 @@ def optimizer_disagreement(
 
 def _differ(first: float, second: float) -> bool:
     return not math.isclose(first, second, rel_tol=1e-7)
+
+
+def _rounding(plain: Results, wanted: Results) -> dict[Any, float]:
+    """A few numbers can be near exact by luck, so a short bias takes on its weight's error."""
+    errors = _errors(plain, wanted)
+    for (kind, name), value in wanted.items():
+        if name.endswith("bias") and value.numel() < FEW_NUMBERS:
+            errors[kind, name] += errors.get((kind, f"{name.removesuffix('bias')}weight"), 0)
+    return errors
 
 
 def _errors(found: Results, wanted: Results) -> dict[Any, float]:

@@ -1,5 +1,6 @@
 """Chooses a run's route: the fastest that is asked for, and that proves itself on this device."""
 
+import functools
 import gc
 import sys
 import time
@@ -41,19 +42,14 @@ def choose_route(
     was_compiled: bool,
 ) -> Choice:
     """Every rank must call this, and all take the same route."""
-
-    def micro_batch(number: int) -> list[Example]:
-        """From all over the run, since a DataLoader may change with its progress."""
-        size, progress = spec.batches.batch_size, number / (SAMPLED_MICRO_BATCHES - 1)
-        return data.stream.examples(range(number * size, (number + 1) * size), progress)
-
+    micro_batch = functools.partial(_sampled_micro_batch, spec, data)
     objective, wish = spec.architecture.objective, spec.compute.compile
     recompute, is_cpu = spec.compute.activation_checkpointing, world.device.type == "cpu"
     trial = Trial(network, precision, micro_batch, None, recompute, objective.examples_interact)
     compiles = wish == "on" or (wish == "auto" and not is_cpu and was_compiled)
     may_compile = compiles or (wish == "auto" and not is_cpu)
     if may_compile and spec.architecture.takes_fixed_shapes:
-        trial.shapes = Shapes([collate(micro_batch(n)) for n in range(SAMPLED_MICRO_BATCHES)])
+        trial.shapes = sampled_shapes(spec, data)
     if may_compile and not compiles:
         compiles = world.all_gather(_compiling_pays(spec, data, trial))[0]
     if compiles and world.rank == 0 and not spec.reports.quiet:
@@ -72,6 +68,17 @@ def choose_route(
         del forward
         gc.collect()  # A failed attempt's memory must not be missing from the next.
     return Choice(trial.new_pass(PLAIN), notes)
+
+
+def sampled_shapes(spec: RunSpec, data: RunData) -> Shapes:
+    numbers = range(SAMPLED_MICRO_BATCHES)
+    return Shapes([collate(_sampled_micro_batch(spec, data, number)) for number in numbers])
+
+
+def _sampled_micro_batch(spec: RunSpec, data: RunData, number: int) -> list[Example]:
+    """As at points all over the run, since a DataLoader may change with its progress."""
+    size, progress = spec.batches.batch_size, number / (SAMPLED_MICRO_BATCHES - 1)
+    return data.stream.examples(range(number * size, (number + 1) * size), progress)
 
 
 def fastest_route(trial: Trial, device: torch.device) -> Route:
