@@ -8,6 +8,7 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist worksteal
+	$(BIN)/pytest -q -n 2 --dist worksteal -p tests.fake_cuda.plugin -m cuda
 
 # With each dependency at the lower bound that pyproject.toml declares, and the newest transformers
 # that accepts them. That version cannot build a ModernBERT without local layers, which two tests do.
@@ -28,8 +29,8 @@ lint: .venv/installed-dev
 test-cuda:
 	$(PYTHON) -m pytest -q -m cuda
 
-gpu: test-cuda
-	$(PYTHON) benchmarks/speed.py gpu-bert-base-tuned gpu-gpt2-small
+gpu:
+	$(PYTHON) -m uer check-device
 
 docs: .venv/installed
 	$(BIN)/python docs/flags.py > docs/flags.md

@@ -28,6 +28,7 @@ from tests.support import resolved
 from uer.data.batch import collate
 from uer.data.shapes import Shapes, shape_of, token_count_of
 from uer.distributed.world import World
+from uer.optim.scaling import is_finite
 from uer.training.data import RunData
 from uer.training.feed import Feed
 from uer.training.passes import Pass
@@ -58,7 +59,7 @@ def count_operators(dataset, config, route):
             work.waits, work.compiled_calls = [], 0
             with work:
                 tally = updater.backward([padded], batch.counts, step)
-                total.merge(tally, updater.step(1e-4).isfinite())
+                total.merge(tally, is_finite(updater.step(1e-4)))
     print(
         f"{config}, {route.name}: {work.launches.total()} operators and {work.compiled_calls} "
         f"compiled regions, {len(work.waits)} reads. {dict(work.launches.most_common(8))}"
@@ -75,14 +76,16 @@ def count_shapes(name, dataset, updates, **settings):
         filler.append((token_count_of(shape) - batch.token_count, token_count_of(shape)))
     spare, padded = np.array(filler).T
     print(
-        f"{name}, {(padded - spare).mean():,.0f} tokens: {len(seen)} shapes in {updates:,} updates; "
+        f"{name}, {(padded - spare).mean():,.0f} tokens: {len(seen)} shapes in {updates} updates; "
         f"filler is {spare.sum() / padded.sum():.1%} in all, {(spare / padded).max():.1%} at most"
     )
 
 
 def time_receiving(dataset, updates=100, seconds_per_update=0.04):
     """The pause stands for an update at 800,000 tokens a second."""
-    spec, data = open_run(dataset, target=["mlm"], whole_word_masking=True, batch_size=272, packing=True)
+    spec, data = open_run(
+        dataset, target=["mlm"], whole_word_masking=True, batch_size=272, packing=True
+    )
     feed = Feed(data.stream, spec.batches, WORLD, sampled_shapes(spec, data), workers=3)
     seconds, tokens = [], []
     feed.request(0, lambda _: 0.0)

@@ -39,9 +39,8 @@ class SimcseLoss(uer.Loss):
         )
         candidates, own = uer.gather(second)
         logits = first @ candidates.T / self.options.simcse_temperature
-        return {
-            "simcse": uer.cross_entropy(logits, own + torch.arange(len(first)).to(first.device))
-        }
+        labels = torch.arange(own, own + len(first), device=first.device)
+        return {"simcse": uer.cross_entropy(logits, labels)}
 
 
 class SimcseTrainer(uer.Trainer):

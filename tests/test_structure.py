@@ -44,7 +44,8 @@ def imported_modules(module):
     """A public name counts as the module that defines it."""
     for name in imports(MODULES[module]):
         package, _, rest = name.partition(".")
-        assert package not in ("transformers", "datasets"), module
+        is_peer = module == "commands.check_device.peer"
+        assert is_peer or package not in ("transformers", "datasets"), module
         if package == "uer" and rest:
             rest = uer._MODULE_OF[rest].removeprefix("uer.") if rest in uer.__all__ else rest
             yield rest if rest in MODULES else rest.rpartition(".")[0]

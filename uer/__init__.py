@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 # The public names. Importing torch takes a second, so these statements never run: type checkers
 # read them, and `__getattr__` imports each name from its module when it is first used.
 if typing.TYPE_CHECKING:
+    from uer.commands.check_device import check_device
     from uer.commands.check_target import CheckFailed, check_target
     from uer.commands.compare import compare
     from uer.commands.embed import embed

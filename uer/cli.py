@@ -23,6 +23,7 @@ VERBS = {
     "generate": "continue or translate texts",
     "vocab": "learn, extend or merge a vocabulary, and report its coverage",
     "check-target": "test a target for the usual faults",
+    "check-device": "test the fast paths on this machine, and measure its speed",
     "compare": "show runs' differing settings, final scores and curves",
     "export": "write a model as a Hugging Face folder",
     "inspect": "summarise a dataset or a model, and show examples",

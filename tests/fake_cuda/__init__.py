@@ -5,6 +5,7 @@ branches run, and their results are checked. CUDA's kernels, Triton, graphs and 
 """
 
 import ctypes
+import functools
 import hashlib
 import importlib.metadata
 import importlib.util
@@ -18,6 +19,7 @@ import filelock
 SOURCE = Path(__file__).with_name("device.cpp")
 
 
+@functools.cache
 def install():
     assert "torch" not in sys.modules, "torch looks for its devices once, as it is imported"
     ctypes.CDLL(str(built_library()))
@@ -29,11 +31,22 @@ def install():
 def built_library():
     torch = Path(importlib.util.find_spec("torch").origin).parent
     key = SOURCE.read_bytes() + f"{torch} {importlib.metadata.version('torch')}".encode()
-    library = Path(tempfile.gettempdir(), f"uer-fake-cuda-{hashlib.sha256(key).hexdigest()[:16]}.so")
+    library = Path(
+        tempfile.gettempdir(), f"uer-fake-cuda-{hashlib.sha256(key).hexdigest()[:16]}.so"
+    )
     with filelock.FileLock(f"{library}.lock"):
         if not library.exists():
             paths = [f"-I{torch}/include", f"-L{torch}/lib", f"-Wl,-rpath,{torch}/lib"]
-            command = ["g++", "-std=c++20", "-shared", "-fPIC", SOURCE, *paths, "-lc10", "-ltorch_cpu"]
+            command = [
+                "g++",
+                "-std=c++20",
+                "-shared",
+                "-fPIC",
+                SOURCE,
+                *paths,
+                "-lc10",
+                "-ltorch_cpu",
+            ]
             subprocess.run([*command, "-o", f"{library}.partial"], check=True)
             Path(f"{library}.partial").rename(library)
     return library

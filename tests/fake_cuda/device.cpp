@@ -114,6 +114,7 @@ TORCH_LIBRARY_IMPL(aten, CUDA, library) {
   library.impl("empty_strided", empty_strided);
   library.impl("copy_", copy);
   library.impl("_copy_from_and_resize", copy_and_resize);
-  // Without this, the dispatcher would prefer a generic formula that has other rules for types.
-  library.impl("native_layer_norm", torch::CppFunction::makeFromBoxedFunction<&any_operator>());
+  // For these, the dispatcher would prefer a generic formula, which has rules of its own.
+  for (const char* name : {"native_layer_norm", "mse_loss"})
+    library.impl(name, torch::CppFunction::makeFromBoxedFunction<&any_operator>());
 }

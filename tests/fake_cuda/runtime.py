@@ -3,10 +3,12 @@
 import contextlib
 import itertools
 import math
+import types
 import warnings
 
 import torch
 
+CARD = types.SimpleNamespace(name="Fake GPU", major=9, minor=0, total_memory=2**32)
 OPERATORS = torch.library.Library("aten", "IMPL")
 
 
@@ -21,31 +23,40 @@ def install():
         is_available=lambda: True,
         device_count=lambda: 1,
         current_device=lambda: 0,
-        get_device_name=lambda *_: "Fake GPU",
-        get_device_capability=lambda *_: (9, 0),
+        get_device_name=lambda *_: CARD.name,
+        get_device_capability=lambda *_: (CARD.major, CARD.minor),
         get_arch_list=lambda: ["sm_90"],
         is_bf16_supported=lambda *_, **__: True,
         is_current_stream_capturing=lambda: False,
         default_generators=(torch.default_generator,),
         get_rng_state=lambda *_: torch.get_rng_state(),
         set_rng_state=lambda state, *_: torch.set_rng_state(state),
-        max_memory_allocated=lambda *_: 0,
+        max_memory_reserved=lambda *_: 0,
+        get_device_properties=lambda *_: CARD,
         Stream=type("Stream", (), {"__init__": nothing, "synchronize": nothing}),
         stream=lambda _: contextlib.nullcontext(),
         device=contextlib.nullcontext,
         **dict.fromkeys(
-            ("_lazy_init", "set_device", "synchronize", "default_stream", "reset_peak_memory_stats"),
+            (
+                "_lazy_init",
+                "set_device",
+                "synchronize",
+                "default_stream",
+            ),
             nothing,
         ),
     )
     torch.Tensor.record_stream = nothing
     OPERATORS.impl("_flash_attention_forward", flash_forward, "CUDA")
     OPERATORS.impl("_flash_attention_backward", flash_backward, "CUDA")
+    OPERATORS.impl("_softmax", softmax, "CUDA")
+    torch.backends.cudnn.enabled = False
     with warnings.catch_warnings(action="ignore"):  # That it overrides torch's own.
         OPERATORS.impl("_thnn_fused_lstm_cell", lstm_cell, "AutogradCUDA")
         OPERATORS.impl("_thnn_fused_gru_cell", gru_cell, "AutogradCUDA")
 
 
+@torch.autocast("cuda", enabled=False)
 def flash_forward(
     q, k, v, q_offsets, k_offsets, q_most, k_most, rate, causal, debug, *, scale=None,
     window_size_left=None, window_size_right=None, **unused,
@@ -57,13 +68,16 @@ def flash_forward(
     seed = torch.randint(2**62, (2,))
     output = torch.empty_like(q)
     windows = window_size_left, 0 if causal else window_size_right
-    for rows, keys, weights, kept in sequences(q, k, q_offsets, k_offsets, rate, seed, scale, windows):
+    for rows, keys, weights, kept in sequences(
+        q, k, q_offsets, k_offsets, rate, seed, scale, windows
+    ):
         output[rows] = ((weights * kept) @ by_head(v[keys], q)).transpose(0, 1)
     totals = q.new_empty(q.shape[1], len(q), dtype=torch.float32)
     state = seed.view(torch.uint64).cuda()
     return output, totals, state, state.new_empty(()), q.new_empty(0)
 
 
+@torch.autocast("cuda", enabled=False)
 def flash_backward(
     grad, q, k, v, output, totals, q_offsets, k_offsets, q_most, k_most, rate, causal, state, _, *,
     scale=None, window_size_left=None, window_size_right=None,
@@ -76,7 +90,9 @@ def flash_backward(
     def by_key_head(x):
         return x.unflatten(0, (k.shape[1], -1)).sum(1).transpose(0, 1)
 
-    for rows, keys, weights, kept in sequences(q, k, q_offsets, k_offsets, rate, seed, scale, windows):
+    for rows, keys, weights, kept in sequences(
+        q, k, q_offsets, k_offsets, rate, seed, scale, windows
+    ):
         upstream = by_head(grad[rows], q)
         of_weights = upstream @ by_head(v[keys], q).mT * kept
         row_sums = (upstream * by_head(output[rows], q)).sum(2, keepdim=True)
@@ -104,6 +120,10 @@ def sequences(q, k, q_offsets, k_offsets, rate, seed, scale, windows):
         hidden = ((ahead < -left) | (ahead > right)).cuda()
         kept = (torch.rand(scores.shape, generator=generator) >= rate) / (1 - rate)
         yield rows, keys, scores.masked_fill(hidden, -math.inf).softmax(2), kept.cuda()
+
+
+def softmax(x, dim, half_to_float):
+    return torch.softmax(x.cpu(), dim, torch.float32 if half_to_float else None).cuda()
 
 
 def lstm_cell(from_input, from_state, cell, input_bias, state_bias):

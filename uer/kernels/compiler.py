@@ -23,6 +23,7 @@ def compiled(
     """
     # Imported late, since that takes a second.
     from torch._dynamo import config as dynamo_config
+    from torch._functorch import config as autograd_config
     from torch.fx.experimental import _config as shape_config
 
     fast = torch.compile(function, dynamic=dynamic, mode="reduce-overhead" if graphs else None)
@@ -35,6 +36,8 @@ def compiled(
             dynamo_config.patch(
                 specialize_float=True, optimize_ddp=False, recompile_limit=MOST_VARIANTS
             ),
+            # Or recomputed attention would draw from copies of the generator, and miss reseeding.
+            autograd_config.patch(graphsafe_rng_functionalization=False),
         ):
             return fast(*args)
 

@@ -19,8 +19,14 @@ class HalfWeights:
             if dtype == torch.bfloat16 or isinstance(part, nn.Linear)
             for name, _ in part.named_parameters(recurse=False)
         ]
+        # Matrices first, and all in one block, so that neighbours can be `joined` without a copy.
+        self.places.sort(
+            key=lambda place: place[1] != "weight" or not isinstance(place[0], nn.Linear)
+        )
         self.weights: list[Tensor] = [part.get_parameter(name) for part, name in self.places]
-        self.copies = [weight.detach().to(dtype) for weight in self.weights]
+        sizes = [weight.numel() for weight in self.weights]
+        parts = self.weights[0].new_empty(sum(sizes), dtype=dtype).split(sizes)
+        self.copies = [p.view_as(w).data for p, w in zip(parts, self.weights, strict=True)]
 
     def standing_in(self, forward: Callable[..., Any]) -> Callable[..., Any]:
         """`forward`, during which the copies take the place of the weights."""
@@ -44,6 +50,30 @@ def refresh(modules: Sequence[HalfWeights]) -> None:
     """Casts the weights anew, all in one operation."""
     if copies := [copy for each in modules for copy in each.copies]:
         torch._foreach_copy_(copies, [weight for each in modules for weight in each.weights])
+
+
+def joined(tensors: Sequence[Tensor]) -> Tensor:
+    """`torch.cat(tensors)`, which is only a view if they lie end to end."""
+    if torch.compiler.is_compiling() or not all(map(_is_followed_by, tensors, tensors[1:])):
+        return torch.cat(list(tensors))
+    return _Adjoining.apply(*tensors)
+
+
+def _is_followed_by(first: Tensor, second: Tensor) -> bool:
+    in_one_block = first.untyped_storage() is second.untyped_storage()
+    is_next = first.storage_offset() + first.numel() == second.storage_offset()
+    return in_one_block and is_next and first.is_contiguous() and second.is_contiguous()
+
+
+class _Adjoining(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *tensors: Tensor) -> Tensor:
+        ctx.lengths, first = [len(each) for each in tensors], tensors[0]
+        return first.as_strided((sum(ctx.lengths), *first.shape[1:]), first.stride())
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
+        return grad.split(ctx.lengths)
 
 
 class _StandIn(torch.autograd.Function):

@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from uer.kernels.half_weights import joined
 from uer.kernels.packed_weights import PackedWeights
 from uer.kernels.precision import compute_dtype
 from uer.kernels.switches import FAST
@@ -58,7 +59,7 @@ def joined_linear(
     x: Tensor, weights: list[Tensor], biases: list[Tensor], activation: str | None
 ) -> list[Tensor]:
     """`linear` with each weight, by one product. The activation applies to the first result."""
-    product = F.linear(x, torch.cat(weights), torch.cat(biases) if biases else None)
+    product = F.linear(x, joined(weights), joined(biases) if biases else None)
     first, *others = product.split([len(weight) for weight in weights], -1)
     return [ACTIVATIONS[activation].function(first), *others]
 

@@ -10,6 +10,11 @@ def norms(tensors: list[Tensor]) -> Tensor:
     return torch.stack(torch._foreach_norm(tensors))
 
 
+def is_finite(norm: Tensor) -> Tensor:
+    """In one operation, where `isfinite` takes four."""
+    return norm < torch.inf
+
+
 def scaled(tensors: list[Tensor], factors: Tensor) -> list[Tensor]:
     """Each tensor times its factor, or times the only one. In place, unless it is compiled."""
     if torch.compiler.is_compiling():

@@ -55,12 +55,16 @@ class Trial:
     def new_pass(self, route: Route) -> Pass:
         return Pass(self.network, self.precision, route, self.shapes, self.recompute)
 
-    def disagreement(self, forward: Pass) -> str | None:
+    def fault(self, forward: Pass) -> str | None:
+        """How the pass goes wrong, if it does."""
+        return self._disagreement(forward) or self._warm_up(forward)
+
+    def _disagreement(self, forward: Pass) -> str | None:
         """A Loss that samples can tip the other way by chance, so a second batch must agree."""
         with self.leaving_no_trace(), self._without_dropout():
             return self._compare(forward, 0) and self._compare(forward, 1)
 
-    def warm_up(self, forward: Pass) -> str | None:
+    def _warm_up(self, forward: Pass) -> str | None:
         """Compiles each usual shape now, so that none fails, or stalls, in mid-run."""
         shapes = forward.shapes
         if not shapes:

@@ -11,6 +11,7 @@ from uer.errors import UerError
 from uer.logs.metrics import MetricsLine, available_metric, signed_score
 from uer.logs.reporter import Reporter, duration
 from uer.model.model_file import ModelFile
+from uer.optim.scaling import is_finite
 from uer.settings import GIVEN
 from uer.training.cadence import Cadence, Moment
 from uer.training.checkpoints import Found, RunFiles
@@ -51,7 +52,7 @@ class Recorder:
             self.reporter.say(f"deleted  {path}")
 
     def add_update(self, tally: Tally, learning_rate: float, grad_norm: Tensor) -> None:
-        self.tally.merge(tally, provided=grad_norm.isfinite())
+        self.tally.merge(tally, provided=is_finite(grad_norm))
         self.learning_rate, self.grad_norm = learning_rate, grad_norm
 
     def report(self, now: Moment) -> None:

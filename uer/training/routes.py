@@ -3,7 +3,7 @@
 import contextlib
 from typing import NamedTuple
 
-from uer.kernels.switches import switched
+from uer.kernels.switches import FAST, switched
 
 
 class Route(NamedTuple):
@@ -24,9 +24,5 @@ GRAPH = Route("graph", "CUDA graphs", compiles=True, replays=True)
 COMPILED = Route("compiled", "compiling", compiles=True)
 EAGER = Route("eager", "flash attention")
 PORTABLE = Route("portable attention", "the other fast paths", switched_off=("flash_attention",))
-PLAIN = Route(
-    "plain",
-    "",
-    switched_off=("flash_attention", "half_weights", "joined_products", "fused_vocabulary_loss"),
-)
+PLAIN = Route("plain", "", switched_off=tuple(vars(FAST)))
 ROUTES = (GRAPH, COMPILED, EAGER, PORTABLE, PLAIN)

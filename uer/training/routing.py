@@ -4,16 +4,14 @@ import functools
 import gc
 import sys
 import time
-from collections.abc import Callable
 from typing import NamedTuple
-
-import torch
 
 from uer.data.batch import collate
 from uer.data.example import Example
 from uer.data.shapes import Shapes
 from uer.distributed.world import World
 from uer.model.network import Network
+from uer.nn.basics import Layer
 from uer.optim.optimization import Optimization
 from uer.training.data import RunData
 from uer.training.passes import Pass
@@ -22,6 +20,7 @@ from uer.training.routes import COMPILED, EAGER, GRAPH, PLAIN, ROUTES, Route
 from uer.training.spec import RunSpec
 
 SAMPLED_MICRO_BATCHES = 32
+STEPPING_DOWN = "running without"
 # Cautious guesses for `--compile auto`: the share of an eager pass that compiling saves, and the
 # seconds that it takes, at all and for each layer that it traces.
 SAVED_SHARE, SECONDS_TO_COMPILE, SECONDS_FOR_EACH_LAYER = 1 / 3, 30, 5
@@ -54,17 +53,17 @@ def choose_route(
         compiles = world.all_gather(_compiling_pays(spec, data, trial))[0]
     if compiles and world.rank == 0 and not spec.reports.quiet:
         print("Compiling the step. The first time, that can take minutes.", file=sys.stderr)
-    first = fastest_route(trial, world.device) if compiles else EAGER
+    first = fastest_route(trial) if compiles else EAGER
     notes: list[str] = []
     for route in ROUTES[ROUTES.index(first) : -1]:
         forward = trial.new_pass(route)
         needs_proof = route.compiles or not is_cpu
-        faults = world.all_gather(needs_proof and fault_of(forward, trial, spec.optimization))
+        faults = world.all_gather(needs_proof and _fault_of(forward, trial, spec.optimization))
         if not any(faults):
             return Choice(forward, notes)
         rank, fault = next((rank, fault) for rank, fault in enumerate(faults) if fault)
         where = f"on rank {rank}, " if world.size > 1 else ""
-        notes.append(f"running without {route.feature}: {where}{fault}")
+        notes.append(f"{STEPPING_DOWN} {route.feature}: {where}{fault}")
         del forward
         gc.collect()  # A failed attempt's memory must not be missing from the next.
     return Choice(trial.new_pass(PLAIN), notes)
@@ -81,32 +80,25 @@ def _sampled_micro_batch(spec: RunSpec, data: RunData, number: int) -> list[Exam
     return data.stream.examples(range(number * size, (number + 1) * size), progress)
 
 
-def fastest_route(trial: Trial, device: torch.device) -> Route:
-    """A graph can replay only fixed shapes, and only a pass that is compiled in one piece."""
-    return GRAPH if device.type == "cuda" and trial.shapes and is_whole(trial.network) else COMPILED
+def fastest_route(trial: Trial) -> Route:
+    """A graph needs fixed shapes, a pass compiled in one piece, and no saving of random states."""
+    network = trial.network
+    is_whole = all(part.compilable for part in network.modules() if isinstance(part, Layer))
+    can_replay = trial.shapes and is_whole and not trial.recompute
+    return GRAPH if can_replay and network.encoder.device.type == "cuda" else COMPILED
 
 
-def is_whole(network: Network) -> bool:
-    return all(getattr(part, "compilable", True) for part in network.modules())
-
-
-def fault_of(forward: Pass, trial: Trial, optimization: Optimization) -> str | None:
+def _fault_of(forward: Pass, trial: Trial, optimization: Optimization) -> str | None:
     """What goes wrong on this pass's route, if anything."""
-    route = forward.route
-    checks: list[Callable[[], str | None]] = [
-        lambda: trial.disagreement(forward),
-        lambda: trial.warm_up(forward),
-    ]
-    if route.compiles and optimization.factory.compilable:
-        # First, since it takes a second, and shows a missing compiler too.
-        checks.insert(
-            0, lambda: optimizer_disagreement(optimization, forward.device, trial.precision, route)
-        )
+    route, fault = forward.route, None
     try:
-        return next(filter(None, (check() for check in checks)), None)
+        if route.compiles and optimization.factory.compilable:
+            # First, since it is quick, and shows a missing compiler too.
+            fault = optimizer_disagreement(optimization, forward.device, trial.precision, route)
+        return fault or trial.fault(forward)
     except Exception as error:
         lines = [line for line in str(error).splitlines() if line.strip()]
-        return ": ".join([type(error).__name__, *lines[:1]])
+        return f"{type(error).__name__}: {' '.join(lines[:2])}"
 
 
 def _compiling_pays(spec: RunSpec, data: RunData, trial: Trial) -> bool:

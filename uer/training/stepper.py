@@ -11,6 +11,7 @@ from uer.kernels.compiler import compiled, mark_lasting
 from uer.optim.adam import Group
 from uer.optim.loss_scaling import LossScaler
 from uer.optim.optimization import Optimization
+from uer.optim.scaling import is_finite
 from uer.training.routes import Route
 
 
@@ -55,7 +56,7 @@ class Stepper:
     def _update(self) -> Tensor:
         grads = [param.grad for param in self.params if param.grad is not None]
         _, norm = self.clipping.apply(grads, self.scaler.scale)
-        failed = ~norm.isfinite()
+        failed = ~is_finite(norm)
         if not norm.is_cpu and getattr(self.local, "_step_supports_amp_scaling", False):
             self.local.found_inf = (
                 failed.float()
@@ -71,7 +72,7 @@ class Stepper:
         grads, norm = self.clipping.apply(
             [g for each in groups for g in each.grads], self.scaler.scale
         )
-        failed, remaining = ~norm.isfinite(), iter(grads)
+        failed, remaining = ~is_finite(norm), iter(grads)
         for group in groups:
             clipped = group._replace(grads=[next(remaining) for _ in group.grads])
             self.update_group(clipped, failed.float())

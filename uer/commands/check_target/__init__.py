@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from uer.commands.check_target import checks, leaks
-from uer.commands.check_target.bench import Bench, Inapplicable
+from uer.commands.check_target.bench import Bench, Inapplicable, sample_dataset
 from uer.commands.flags import Sections, checked, component_sections, headed, read_settings
 from uer.commands.preprocess import preprocess
 from uer.data.dataset import Dataset
@@ -32,6 +32,7 @@ CHECKS = {
     "sums": checks.sums,
     "independent": checks.independent,
     "accumulation": checks.accumulation,
+    "filler": checks.filler,
     "processes": checks.processes,
     "overfit": checks.overfit,
     "saving": checks.saving,
@@ -79,7 +80,7 @@ def check_target(*names: str, **typed: Any) -> str:
             raise UerError(f"--skip_checks: no check is named {name!r}.{suggestion(name, CHECKS)}")
     lines, failed = [], False
     with tempfile.TemporaryDirectory() as folder, torch.random.fork_rng([]):
-        path = options.dataset_path or _sample_dataset(architecture, tokenizer, folder)
+        path = options.dataset_path or sample_dataset(architecture, tokenizer, folder)
         init, plugins = settings.take(InitOptions), settings.take(PluginOptions).plugin
         bench = Bench(architecture, init, Dataset.open(path), Path(folder), plugins)
         for name, check in CHECKS.items():
@@ -101,13 +102,3 @@ def check_target(*names: str, **typed: Any) -> str:
 
 def main(**typed: Any) -> None:
     print(check_target(**typed))
-
-
-def _sample_dataset(architecture: Architecture, tokenizer: dict[str, Any], folder: str) -> str:
-    layout, path = architecture.objective.layout, Path(folder, "sample.pt")
-    records = architecture.objective.builder.loader.sample_corpus()
-    corpus = None if records else sample_corpus(layout)
-    preprocess(
-        records, corpus_path=corpus, layout=layout, dataset_path=path, quiet=True, **tokenizer
-    )
-    return str(path)

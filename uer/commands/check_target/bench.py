@@ -4,11 +4,13 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from uer.commands.preprocess import preprocess
 from uer.data.batch import collate
 from uer.data.dataset import Dataset
 from uer.data.example import Example
@@ -19,6 +21,7 @@ from uer.model.architecture import Architecture
 from uer.model.network import Network
 from uer.nn.initialisation import InitOptions
 from uer.optim.optimization import Optimization
+from uer.resources import sample_corpus
 from uer.settings import Settings
 from uer.training.passes import Pass
 from uer.training.step import Updater
@@ -29,6 +32,16 @@ BATCH_SIZE, PROGRESS, LEARNING_RATE = 8, 0.5, 5e-3
 
 class Inapplicable(Exception):
     """The check cannot judge this target."""
+
+
+def sample_dataset(architecture: Architecture, tokenizer: dict[str, Any], folder: str) -> str:
+    layout, path = architecture.objective.layout, Path(folder, "sample.pt")
+    records = architecture.objective.builder.loader.sample_corpus()
+    corpus = None if records else sample_corpus(layout)
+    preprocess(
+        records, corpus_path=corpus, layout=layout, dataset_path=path, quiet=True, **tokenizer
+    )
+    return str(path)
 
 
 class Bench:

@@ -14,6 +14,7 @@ from uer.commands.check_target.bench import BATCH_SIZE, Bench, Inapplicable
 from uer.data.batch import collate
 from uer.data.dataset import Dataset
 from uer.data.example import Example
+from uer.data.shapes import Shapes
 from uer.distributed.launch import launch
 from uer.distributed.placement import LaunchOptions, place
 from uer.distributed.world import World
@@ -148,6 +149,31 @@ def accumulation(bench: Bench) -> str | None:
     return None
 
 
+def filler(bench: Bench) -> str | None:
+    """the filler of fixed shapes changes no loss and no gradient"""
+    if not bench.architecture.takes_fixed_shapes:
+        raise Inapplicable("the target does not ask for fixed shapes")
+    bench.require_exact_losses()
+    batch, updater = collate(bench.examples), bench.updater(bench.network())
+    others = [bench.draw(bench.source(), n * BATCH_SIZE, BATCH_SIZE) for n in range(1, 32)]
+    shapes = Shapes([batch, *map(collate, others)])
+    padded = shapes.pad(batch, shapes.grown(shapes.usual[-1], times=1))
+    with torch.no_grad():
+        plain, filled = (updater.network(each) for each in (batch, padded))
+    for term, (loss, correct, *_) in plain.items():
+        same_loss = math.isclose(filled[term].loss, loss, rel_tol=TOLERANCE / 10, abs_tol=1e-6)
+        if not same_loss or filled[term].correct != correct:
+            return (
+                f"Filler changes the term {term!r}. Multiply each label's loss, and each right "
+                "answer, by batch.scored(term); or leave out fixed_shapes."
+            )
+    updater.backward([padded], batch.counts, seed=0)
+    grads = {name: p.grad for name, p in updater.network.trainable().items() if p.grad is not None}
+    if name := _first_difference(bench, grads):
+        return f"Filler changes the gradient of {name}. Keep its rows out of every sum."
+    return None
+
+
 def processes(bench: Bench) -> str | None:
     """two processes give the gradients of one"""
     bench.require_exact_losses()
@@ -187,7 +213,7 @@ def _first_difference(bench: Bench, grads: dict[str, Tensor]) -> str | None:
     differs = (
         n
         for n, grad in wanted.items()
-        if (grads[n] - grad).norm() > TOLERANCE * grad.norm() + floor
+        if not (grads[n] - grad).norm() <= TOLERANCE * grad.norm() + floor
     )
     return next(differs, None)
 
