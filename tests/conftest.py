@@ -1,5 +1,6 @@
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import hypothesis
@@ -17,6 +18,8 @@ if "UER_TEST_DATA" in os.environ:
 # Gradients change in their last bits with the thread count, here and in child processes.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+# Compiled code stays out of the user's own cache.
+os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", f"{tempfile.gettempdir()}/uer-tests-compiled")
 
 hypothesis.settings.register_profile(
     "seeded",

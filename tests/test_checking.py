@@ -107,6 +107,15 @@ def test_planted_faults_are_named(fault):
         )
 
 
+def test_a_target_that_asks_for_fixed_shapes_must_ignore_filler():
+    fixed = SOUND.replace("Trainer)\n", "Trainer, fixed_shapes=True)\n")
+    flags = {"skip_checks": ["processes", "overfit", "leak"]}
+    assert "ok    filler" in uer.check_target("mine", plugin=write("mine.py", fixed), **flags)
+    penalised = fixed.replace('reduction="sum")', 'reduction="sum") + logits.square().sum()')
+    with pytest.raises(uer.CheckFailed, match=r"FAIL +filler.*batch\.scored"):
+        uer.check_target("mine", plugin=write("mine.py", penalised), **flags)
+
+
 TWO_TERMS = """
 import uer
 

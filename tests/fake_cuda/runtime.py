@@ -1,15 +1,37 @@
 """The Python side of the fake GPU: `torch.cuda`, and the operators that only CUDA has."""
 
 import contextlib
+import ctypes
 import itertools
 import math
 import types
 import warnings
+import weakref
 
 import torch
+from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
+from torch._dynamo.backends.common import aot_autograd
 
 CARD = types.SimpleNamespace(name="Fake GPU", major=9, minor=0, total_memory=2**32)
+GRAPH_OUTPUTS = weakref.WeakSet()
 OPERATORS = torch.library.Library("aten", "IMPL")
+
+
+def like_a_cuda_graph(graph, _):
+    def run(*inputs):
+        outputs = graph(*inputs)
+        given = {x.untyped_storage() for x in inputs if torch.is_tensor(x)}
+        GRAPH_OUTPUTS.update({x.untyped_storage() for x in outputs if torch.is_tensor(x)} - given)
+        return outputs
+
+    return make_boxed_func(run)
+
+
+def overwrite_graph_outputs():
+    """As the next replay of a real graph would."""
+    while GRAPH_OUTPUTS:
+        storage = GRAPH_OUTPUTS.pop()
+        ctypes.memset(storage.data_ptr(), 0xFF, storage.nbytes())
 
 
 def nothing(*_, **__):
@@ -18,7 +40,13 @@ def nothing(*_, **__):
 
 def install():
     # Inductor would write Triton. This backend traces the same graphs, and runs their operators.
-    torch.compiler.set_stance(force_backend="aot_eager")
+    backend = aot_autograd(
+        fw_compiler=like_a_cuda_graph,
+        partition_fn=min_cut_rematerialization_partition,
+        keep_inference_input_mutations=True,
+    )
+    torch.compiler.set_stance(force_backend=backend)
+    torch.compiler.cudagraph_mark_step_begin = overwrite_graph_outputs
     vars(torch.cuda).update(
         is_available=lambda: True,
         device_count=lambda: 1,
@@ -50,6 +78,7 @@ def install():
     OPERATORS.impl("_flash_attention_forward", flash_forward, "CUDA")
     OPERATORS.impl("_flash_attention_backward", flash_backward, "CUDA")
     OPERATORS.impl("_softmax", softmax, "CUDA")
+    OPERATORS.impl("_softmax_backward_data", softmax_backward, "CUDA")
     torch.backends.cudnn.enabled = False
     with warnings.catch_warnings(action="ignore"):  # That it overrides torch's own.
         OPERATORS.impl("_thnn_fused_lstm_cell", lstm_cell, "AutogradCUDA")
@@ -124,6 +153,10 @@ def sequences(q, k, q_offsets, k_offsets, rate, seed, scale, windows):
 
 def softmax(x, dim, half_to_float):
     return torch.softmax(x.cpu(), dim, torch.float32 if half_to_float else None).cuda()
+
+
+def softmax_backward(grad, output, dim, dtype):
+    return (output * (grad - (grad * output).sum(dim, keepdim=True))).to(dtype)
 
 
 def lstm_cell(from_input, from_state, cell, input_bias, state_bias):

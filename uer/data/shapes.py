@@ -62,10 +62,10 @@ class Shapes:
         return _fits(shape_of(self._with_selection(batch)), shape)
 
     def _holding(self, needed: Shape) -> Shape:
-        grown = (self.grown(needed, times) for times in itertools.count(1))
+        grown = (self._grown(needed, times) for times in itertools.count(1))
         return next(shape for shape in itertools.chain(self.usual, grown) if _fits(needed, shape))
 
-    def grown(self, needed: Shape, times: int) -> Shape:
+    def _grown(self, needed: Shape, times: int) -> Shape:
         """The last usual shape, enlarged so many times. A constant axis grows only if needed."""
         shape = {}
         for axis, length in needed.items():

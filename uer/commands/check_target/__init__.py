@@ -84,6 +84,8 @@ def check_target(*names: str, **typed: Any) -> str:
         init, plugins = settings.take(InitOptions), settings.take(PluginOptions).plugin
         bench = Bench(architecture, init, Dataset.open(path), Path(folder), plugins)
         for name, check in CHECKS.items():
+            if check is checks.filler and not architecture.takes_fixed_shapes:
+                continue
             try:
                 if name in options.skip_checks:
                     raise Inapplicable("as asked")

@@ -14,7 +14,7 @@ from uer.commands.check_target.bench import BATCH_SIZE, Bench, Inapplicable
 from uer.data.batch import collate
 from uer.data.dataset import Dataset
 from uer.data.example import Example
-from uer.data.shapes import Shapes
+from uer.data.shapes import Shapes, shape_of
 from uer.distributed.launch import launch
 from uer.distributed.placement import LaunchOptions, place
 from uer.distributed.world import World
@@ -151,13 +151,14 @@ def accumulation(bench: Bench) -> str | None:
 
 def filler(bench: Bench) -> str | None:
     """the filler of fixed shapes changes no loss and no gradient"""
-    if not bench.architecture.takes_fixed_shapes:
-        raise Inapplicable("the target does not ask for fixed shapes")
     bench.require_exact_losses()
     batch, updater = collate(bench.examples), bench.updater(bench.network())
-    others = [bench.draw(bench.source(), n * BATCH_SIZE, BATCH_SIZE) for n in range(1, 32)]
-    shapes = Shapes([batch, *map(collate, others)])
-    padded = shapes.pad(batch, shapes.grown(shapes.usual[-1], times=1))
+    # A term with one label for each example never has filler.
+    shape = {
+        axis: length if axis[-1] == "count" and length == BATCH_SIZE else length + 2 * BATCH_SIZE
+        for axis, length in shape_of(batch).items()
+    }
+    padded = Shapes([batch]).pad(batch, shape)
     with torch.no_grad():
         plain, filled = (updater.network(each) for each in (batch, padded))
     for term, (loss, correct, *_) in plain.items():
