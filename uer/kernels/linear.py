@@ -21,7 +21,7 @@ from uer.kernels.switches import FAST
 
 class Activation(NamedTuple):
     function: Callable[[Tensor], Tensor]
-    onednn_name: str
+    onednn_name: str | None
     onednn_algorithm: str = ""
 
 
@@ -30,6 +30,7 @@ ACTIVATIONS = {
     "gelu": Activation(F.gelu, "gelu", "none"),
     "gelu_fast": Activation(functools.partial(F.gelu, approximate="tanh"), "gelu", "tanh"),
     "relu": Activation(F.relu, "relu"),
+    "relu_squared": Activation(lambda x: F.relu(x).square(), None),
     "silu": Activation(F.silu, "swish"),
 }
 # A convolution packs its weights on each call, which fewer rows than these do not pay for.
@@ -42,7 +43,10 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | Non
     function, name, algorithm = ACTIVATIONS[activation]
     if (packed := _packed(weight, x)) is not None:
         bias = None if bias is None else bias.contiguous()
-        return torch.ops.mkldnn._linear_pointwise(x.bfloat16(), packed, bias, name, [], algorithm)
+        x = torch.ops.mkldnn._linear_pointwise(
+            x.bfloat16(), packed, bias, name or "none", [], algorithm
+        )
+        return x if name else function(x)
     if _convolves(x, FEWEST_ROWS):
         return function(_LinearByConvolution.apply(x.bfloat16(), weight, bias))
     return function(F.linear(x, weight, bias))
