@@ -50,7 +50,7 @@ if typing.TYPE_CHECKING:
     from uer.nn.decoders import DecoderOptions, build_decoder
     from uer.nn.encoder import Encoder
     from uer.nn.encoders.transformer import TransformerEncoder
-    from uer.nn.heads import MaskedTokenHead, SequenceHead, VocabularyHead
+    from uer.nn.heads import MaskedTokenHead, SequenceHead, TagHead, VocabularyHead
     from uer.nn.losses import Term, cross_entropy
     from uer.nn.options import EncoderOptions, TransformerOptions
     from uer.nn.search import GenerationOptions

@@ -17,6 +17,11 @@ STYLES = [
     {"position_embedding": "rotary", "local_window": 2, "feed_forward": "gated"},
     {"position_embedding": "relative_learned", "relative_distance": 2},
     {"mask": "causal_with_prefix", "parameter_sharing": True, "emb_size": 8},
+    {"mask": "causal", "position_embedding": "rotary", "layernorm_kind": "rms", "heads_num": 4}
+    | {"key_value_heads_num": 2, "attention_head_size": 16, "query_key_norm": True}
+    | {"attention_bias": "qkv", "rope_scaling": "yarn", "rope_factor": 2.0},
+    {"position_embedding": "relative_buckets", "relative_attention_buckets_num": 8}
+    | {"relative_distance": 9, "remove_attention_scale": True, "hidden_act": "relu_squared"},
 ]
 
 

@@ -28,7 +28,8 @@ def plain_attention(q, k, v, offsets, causal, window, table=None):
                 for j in range(start, stop)
                 if not (causal and j > i) and abs(j - i) <= (window or math.inf)
             ]
-            keys, values = k[seen, head], v[seen, head]
+            shared = head * k.shape[1] // q.shape[1]
+            keys, values = k[seen, shared], v[seen, shared]
             if table is not None:
                 reach = len(table) // 2
                 relative = table[[max(-reach, min(j - i, reach)) + reach for j in seen]]
@@ -47,14 +48,19 @@ def attention_to_all_keys(q, k, v, query_lengths, key_lengths):
 
 
 @given(
-    LENGTHS, st.booleans(), st.sampled_from([None, 2]), st.sampled_from([None, 3]), st.booleans()
+    LENGTHS,
+    st.booleans(),
+    st.sampled_from([None, 2]),
+    st.sampled_from([None, 3]),
+    st.booleans(),
+    st.sampled_from([2, 4]),
 )
-def test_padded_attention_and_its_gradients(lengths, causal, window, distance, unfused):
+def test_padded_attention_and_its_gradients(lengths, causal, window, distance, unfused, heads):
     torch.manual_seed(0)
     layout = Layout.of(np.array(lengths))
-    inputs = [torch.randn(sum(lengths), 2, 4).double().requires_grad_() for _ in "qkv"]
+    inputs = [torch.randn(sum(lengths), n, 4).double().requires_grad_() for n in (heads, 2, 2)]
     table = torch.randn(7, 4).double().requires_grad_() if distance else None
-    spec = AttentionSpec(2, 4, causal, window, relative_distance=distance)
+    spec = AttentionSpec(heads, 4, causal, window, relative_distance=distance, key_heads=2)
     with switched(unfused_attention=unfused):
         fast = PaddedAttention(layout, layout, spec, torch.float64)(*inputs, 0.0, table)
     plain = plain_attention(*inputs, layout.offsets.tolist(), causal, window, table)
@@ -119,7 +125,19 @@ def test_shared_rows_change_nothing(style):
     torch.testing.assert_close(shared, apart, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("style", [*STYLES[:3], {"mask": "causal", "local_window": 2}])
+@pytest.mark.parametrize(
+    "style",
+    [
+        *STYLES[:3],
+        {"mask": "causal", "local_window": 2},
+        {
+            "mask": "causal",
+            "heads_num": 4,
+            "key_value_heads_num": 2,
+            "remove_attention_scale": True,
+        },
+    ],
+)
 def test_the_flash_operator_is_called_as_its_schema_says(monkeypatch, style):
     """A plain stand-in takes the operator's place. The CUDA test below runs the real one."""
 
@@ -131,6 +149,8 @@ def test_the_flash_operator_is_called_as_its_schema_says(monkeypatch, style):
         assert windows["window_size_right"] == (0 if causal and left else left)
         meta = [x.to("meta", torch.bfloat16) for x in (q, k, v)] + [q_offsets.to("meta")] * 2
         assert real(*meta, q_most, k_most, rate, causal, debug, **windows)[0].shape == q.shape
+        if windows["scale"]:
+            q = q * windows["scale"] * math.sqrt(q.shape[2])
         if torch.equal(q_offsets, k_offsets):
             return (plain_attention(q, k, v, q_offsets.tolist(), causal, left),)
         assert not causal and left is None  # Those would need each query's position.

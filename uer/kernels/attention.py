@@ -1,7 +1,8 @@
 """Attention over flat tokens. A kernel is set up once for a batch, and shared by its layers.
 
 It is called with query, key and value of shape [tokens, heads, head size], the dropout rate, and
-the table of relative positions if there is one.
+the table of relative positions if there is one. Key and value may have fewer heads, each of which
+then serves a run of query heads.
 """
 
 import contextlib
@@ -38,6 +39,11 @@ class AttentionSpec:
     """Each key's segment. If given, those in segment 0 are visible even under `causal`."""
     relative_distance: int | None = None
     """Where relative positions are clipped, if they are used."""
+    position_bias: Tensor | None = None
+    """For each head and each clipped distance, a number to add to the scores."""
+    key_heads: int | None = None
+    scale: float | None = None
+    """Of the scores; by default one over the root of the head size."""
 
 
 def choose_attention(
@@ -57,23 +63,22 @@ class PaddedAttention:
     ) -> None:
         shared_rows = folded(queries, keys)
         queries, keys = shared_rows or (queries, keys)
-        self.query_grid = _Grid(queries, spec.heads)
-        self.key_grid = self.query_grid if keys is queries else _Grid(keys, spec.heads)
+        self.query_grid = self.key_grid = _Grid(queries, spec.heads)
+        if keys is not queries or spec.key_heads not in (None, spec.heads):
+            self.key_grid = _Grid(keys, spec.key_heads or spec.heads)
         visible = keys.filled[:, None, :]
         if shared_rows:
             query_sequences, key_sequences = queries.rows[queries.sources], keys.rows[keys.sources]
             visible = visible & (query_sequences[:, :, None] == key_sequences[:, None, :])
         key_positions = keys.positions[keys.sources][:, None, :]
-        self.mask = _attention_mask(spec, queries, keys, key_positions, visible, dtype)
-        self.distances = _distances(spec, queries, key_positions)
+        self.attend = _GridAttention(spec, queries, keys, key_positions, visible, dtype)
 
     def __call__(
         self, query: Tensor, key: Tensor, value: Tensor, rate: float, relative: Tensor | None
     ) -> Tensor:
         query = self.query_grid.pad(query)
         key, value = self.key_grid.pad(key), self.key_grid.pad(value)
-        output = _attend(query, key, value, self.mask, rate, relative, self.distances)
-        return self.query_grid.unpad(output)
+        return self.query_grid.unpad(self.attend(query, key, value, rate, relative))
 
 
 class CachedAttention:
@@ -92,14 +97,12 @@ class CachedAttention:
     ) -> None:
         self.grid = _Grid(queries, spec.heads)
         key_positions = torch.arange(filled.shape[1], device=filled.device)
-        self.mask = _attention_mask(spec, queries, new_keys, key_positions, filled[:, None], dtype)
-        self.distances = _distances(spec, queries, key_positions)
+        self.attend = _GridAttention(spec, queries, new_keys, key_positions, filled[:, None], dtype)
 
     def __call__(
         self, query: Tensor, key: Tensor, value: Tensor, rate: float, relative: Tensor | None
     ) -> Tensor:
-        output = _attend(self.grid.pad(query), key, value, self.mask, 0, relative, self.distances)
-        return self.grid.unpad(output)
+        return self.grid.unpad(self.attend(self.grid.pad(query), key, value, 0, relative))
 
 
 class FlashAttention:
@@ -136,11 +139,13 @@ class FlashAttention:
         query = without_filler_gradient(query, self.is_real_query)
         if self.places is not None:
             query = query.new_zeros(len(key), *query.shape[1:]).index_copy(0, self.places, query)
-        # The public wrapper of this operator has no dropout.
+        # The public wrapper of this operator has no dropout. With grouped heads, a longest query of
+        # 1 would be taken for decoding, which has one query in every sequence and no filler.
         output = torch.ops.aten._flash_attention_forward(
             query, key, value, self.queries.offsets, self.keys.offsets,
-            self.queries.sources.shape[1], self.keys.sources.shape[1],
+            max(self.queries.sources.shape[1], 2), self.keys.sources.shape[1],
             rate, causal, False,
+            scale=self.spec.scale,
             window_size_left=window,
             window_size_right=0 if causal and window else window,
         )[0]  # fmt: skip
@@ -172,49 +177,67 @@ def _attention_mask(
     return (~visible).to(dtype).mul_(torch.finfo(dtype).min / 2)[:, None]
 
 
-def _distances(spec: AttentionSpec, queries: Layout, key_positions: Tensor) -> Tensor | None:
-    """Each pair's index into the table of relative positions: [grid rows, 1, queries, keys]."""
-    if (limit := spec.relative_distance) is None:
-        return None
-    distances = key_positions - queries.positions[queries.sources][:, :, None]
-    return distances.clamp(-limit, limit)[:, None] + limit
-
-
-def _attend(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: Tensor,
-    rate: float,
-    relative: Tensor | None,
-    distances: Tensor | None,
-) -> Tensor:
+class _GridAttention:
     """Attention on a grid, [grid rows, heads, width, head size]."""
-    unfused = query.is_cpu and FAST.unfused_attention
-    if relative is None and not (unfused and (rate or query.shape[2] <= LONGEST_UNFUSED)):
-        return _fused_attention(query, key, value, mask, rate)
-    scale, shape = query.shape[-1] ** -0.5, (*query.shape[:3], key.shape[2])
-    if relative is not None and distances is not None:
-        # Multiplying by the table's few rows avoids a vector for every pair of positions.
-        distances = distances.expand(shape)
-        mask = torch.add(mask, (query @ relative.T).gather(-1, distances), alpha=scale)
-    mask = mask.expand(*shape[:2], -1, -1).flatten(0, 1)
-    scores = torch.baddbmm(mask, query.flatten(0, 1), key.flatten(0, 1).mT, alpha=scale)
-    weights = _softmax(scores).view(shape)
-    if relative is None or distances is None:
-        return dropout_product(weights, value, rate)
-    weights = dropout(weights, rate, training=True)
-    by_distance = weights.new_zeros(*shape[:-1], len(relative)).scatter_add(-1, distances, weights)
-    return weights @ value + by_distance @ relative
+
+    def __init__(
+        self,
+        spec: AttentionSpec,
+        queries: Layout,
+        keys: Layout | None,
+        key_positions: Tensor,
+        visible: Tensor,
+        dtype: torch.dtype,
+    ) -> None:
+        self.scale = spec.scale or spec.head_size**-0.5
+        self.mask = _attention_mask(spec, queries, keys, key_positions, visible, dtype)
+        if (limit := spec.relative_distance) is not None:
+            # Each pair's index into a table of relative positions.
+            distances = key_positions - queries.positions[queries.sources][:, :, None]
+            self.distances = (distances.clamp(-limit, limit) + limit)[:, None]
+            self.distances = self.distances.expand(-1, spec.heads, -1, -1)
+        if spec.position_bias is not None:
+            # A table for each query keeps a GPU's threads from adding to the same few gradients.
+            tables = spec.position_bias[:, None].expand(*self.distances.shape[:3], -1)
+            self.mask = self.mask + tables.gather(-1, self.distances).to(dtype)
+
+    def __call__(
+        self, query: Tensor, key: Tensor, value: Tensor, rate: float, relative: Tensor | None
+    ) -> Tensor:
+        mask, shape = self.mask, (*query.shape[:3], key.shape[2])
+        groups = query.shape[1] // key.shape[1]
+        unfused = query.is_cpu and FAST.unfused_attention and (rate or shape[2] <= LONGEST_UNFUSED)
+        if relative is None and not unfused:
+            return _fused_attention(query, key, value, mask, rate, self.scale)
+
+        def grouped(x: Tensor) -> Tensor:
+            """Heads that share a key head become one head with more queries."""
+            return x.reshape(len(x) * key.shape[1], groups * x.shape[2], x.shape[3])
+
+        if relative is not None:
+            # Multiplying by the table's few rows avoids a vector for every pair of positions.
+            by_pair = (query @ relative.T).gather(-1, self.distances)
+            mask = torch.add(mask, by_pair, alpha=self.scale)
+        mask = mask.expand(shape if groups > 1 else (*shape[:2], -1, -1))
+        key_rows = key.flatten(0, 1).mT
+        weights = _softmax(torch.baddbmm(grouped(mask), grouped(query), key_rows, alpha=self.scale))
+        if relative is None:
+            return dropout_product(weights, value.flatten(0, 1), rate).view(query.shape)
+        weights = dropout(weights, rate, training=True)
+        by_distance = weights.new_zeros(*shape[:-1], len(relative))
+        by_distance = by_distance.scatter_add(-1, self.distances, weights.view(shape))
+        return (weights @ value.flatten(0, 1)).view(query.shape) + by_distance @ relative
 
 
 def _fused_attention(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, rate: float
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, rate: float, scale: float
 ) -> Tensor:
+    if (groups := query.shape[1] // key.shape[1]) > 1:  # Kernels that take a mask share no heads.
+        key, value = key.repeat_interleave(groups, 1), value.repeat_interleave(groups, 1)
     # Left to itself, torch may choose cuDNN, which plans anew for each shape.
     backends = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
     with sdpa_kernel(backends) if query.is_cuda else contextlib.nullcontext():
-        return F.scaled_dot_product_attention(query, key, value, mask, rate)
+        return F.scaled_dot_product_attention(query, key, value, mask, rate, scale=scale)
 
 
 def _softmax(scores: Tensor) -> Tensor:

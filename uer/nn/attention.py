@@ -1,8 +1,8 @@
-"""Multi-head attention, with rotary or relative positions."""
+"""Multi-head attention, in which several query heads may share a key and value head."""
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -10,27 +10,17 @@ from torch import Tensor, nn
 from uer.data.batch import Layout
 from uer.kernels.attention import AttentionKernel, AttentionSpec, CachedAttention, choose_attention
 from uer.kernels.precision import compute_dtype
-from uer.nn.basics import INIT_STD, Linear, apply_each
+from uer.nn.basics import INIT_STD, Linear, apply_each, build_norm
 from uer.nn.cache import Cache
 from uer.nn.options import TransformerOptions
+from uer.nn.positions import Rotation, sinusoids
 
 
-def rotary_frequencies(size: int, theta: float, device: torch.device | None = None) -> Tensor:
-    # Written as published models compute it: a difference in the last bit shows at far positions.
-    return 1 / theta ** (torch.arange(0, size, 2, device=device) / size)
-
-
-class Rotation:
-    """Rotary positions, pairing each unit with the one half a head further on."""
-
-    def __init__(self, positions: Tensor, size: int, theta: float, dtype: torch.dtype) -> None:
-        angles = (positions[:, None] * rotary_frequencies(size, theta, positions.device))[:, None]
-        self.cos = torch.cat([angles.cos(), angles.cos()], -1).to(dtype)
-        self.sin = torch.cat([-angles.sin(), angles.sin()], -1).to(dtype)
-
-    def __call__(self, x: Tensor) -> Tensor:
-        first, second = x.chunk(2, -1)
-        return torch.addcmul(x * self.cos, torch.cat([second, first], -1), self.sin)
+def attention_spec(options: TransformerOptions, **more: Any) -> AttentionSpec:
+    scale = 1.0 if options.remove_attention_scale else None
+    return AttentionSpec(
+        options.heads, options.head_size, key_heads=options.key_value_heads, scale=scale, **more
+    )
 
 
 @dataclass
@@ -54,23 +44,16 @@ class AttentionSetup:
         like: Tensor,
         cache: Cache | None,
         cache_name: str,
-        rope_theta: float | None = None,
+        rotations: tuple[Rotation, Rotation] | None = None,
     ) -> Self:
         attend: AttentionKernel
-        dtype = compute_dtype(like)
         if cache is None:
             assert keys is not None
             attend = choose_attention(queries, keys, spec, like)
         else:
             if keys is not None:
                 cache.record(cache_name, torch.ones_like(keys.rows, dtype=torch.bool), keys)
-            attend = CachedAttention(queries, keys, cache[cache_name], spec, dtype)
-        rotations = None
-        if rope_theta and keys:
-            rotations = (
-                Rotation(queries.positions, spec.head_size, rope_theta, dtype),
-                Rotation(keys.positions, spec.head_size, rope_theta, dtype),
-            )
+            attend = CachedAttention(queries, keys, cache[cache_name], spec, compute_dtype(like))
         return cls(attend, rotations, keys, cache, cache_name)
 
     def for_layer(self, index: int) -> Self:
@@ -90,31 +73,31 @@ class AttentionSetup:
         return self.cache[key_name], self.cache[value_name]
 
 
-def _sinusoids(count: int, size: int) -> Tensor:
-    """Row r holds sin and cos of r / 10000^(2c / size), interleaved."""
-    angles = torch.arange(count)[:, None] * rotary_frequencies(size, 10000)
-    return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
-
-
 class Attention(nn.Module):
     relative: Tensor | None
     """A vector for each distance, which is added to keys and values."""
 
     def __init__(self, options: TransformerOptions, is_self_attention: bool = False) -> None:
         super().__init__()
-        width, bias = options.hidden_size, not options.remove_transformer_bias
-        self.heads, self.head_size = options.heads, options.head_size
+        width, self.head_size = options.hidden_size, options.head_size
         rate = options.attention_dropout
         self.rate = options.dropout if rate is None else rate
-        self.query, self.key = Linear(width, width, bias), Linear(width, width, bias)
-        self.value, self.output = Linear(width, width, bias), Linear(width, width, bias)
+        queries, keys = options.heads * self.head_size, options.key_value_heads * self.head_size
+        bias = options.biased_projections != "none"
+        self.query = Linear(width, queries, bias)
+        self.key, self.value = Linear(width, keys, bias), Linear(width, keys, bias)
+        self.output = Linear(queries, width, options.biased_projections == "all")
+        self.query_norm, self.key_norm = (
+            build_norm(self.head_size, options) if options.query_key_norm else nn.Identity()
+            for _ in range(2)
+        )
         shape = 2 * options.relative_distance + 1, self.head_size
-        if not (is_self_attention and options.relative_limit):
-            self.relative = None
-        elif options.position_embedding == "relative_learned":
+        if is_self_attention and options.position_embedding == "relative_learned":
             self.relative = nn.Parameter(torch.randn(shape) * INIT_STD)
+        elif is_self_attention and options.position_embedding == "relative_fixed":
+            self.register_buffer("relative", sinusoids(*shape), persistent=False)
         else:
-            self.register_buffer("relative", _sinusoids(*shape), persistent=False)
+            self.relative = None
 
     def forward(self, x: Tensor, setup: AttentionSetup, context: Tensor | None = None) -> Tensor:
         """Queries come from `x`. Keys and values come from `context`, which by default is `x`."""
@@ -122,7 +105,8 @@ class Attention(nn.Module):
             projected = apply_each(x, self.query, self.key, self.value)
         else:
             projected = [self.query(x), *apply_each(context, self.key, self.value)]
-        query, key, value = (each.unflatten(1, (self.heads, self.head_size)) for each in projected)
+        query, key, value = (each.unflatten(1, (-1, self.head_size)) for each in projected)
+        query, key = self.query_norm(query), self.key_norm(key)
         if setup.rotations:
             rotate_query, rotate_key = setup.rotations
             query, key = rotate_query(query), rotate_key(key)

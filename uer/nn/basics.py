@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from uer.kernels.dropout import dropout
 from uer.kernels.linear import joined_linear, joining_pays, linear
-from uer.kernels.norms import layer_norm
+from uer.kernels.norms import layer_norm, rms_norm
 from uer.nn.options import TransformerOptions
 
 INIT_STD = 0.02
@@ -56,6 +56,15 @@ class LayerNorm(nn.LayerNorm):
         return layer_norm(x, self.weight, self.bias, self.eps)
 
 
+class RmsNorm(nn.RMSNorm):
+    eps: float
+
+    def forward(self, x: Tensor) -> Tensor:
+        return rms_norm(x, self.weight, self.eps)
+
+
 def build_norm(width: int, options: TransformerOptions) -> nn.Module:
     """Every norm in embeddings, layers and heads is built here."""
+    if options.layernorm_kind == "rms":
+        return RmsNorm(width, options.layernorm_eps)
     return LayerNorm(width, options.layernorm_eps, bias=not options.remove_transformer_bias)

@@ -27,6 +27,11 @@ class DecoderOptions:
         minimum=1,
         maximum=2**10,
     )
+    decoder_heads_num: int | None = option(None, "by default --heads_num", minimum=1, maximum=2**10)
+    decoder_feedforward_size: int | None = option(
+        None, "by default --feedforward_size", minimum=1, maximum=2**20
+    )
+    has_decoder_bias: bool = option(True, "give the decoder's output layer a bias")
 
 
 class Decoder(nn.Module):
@@ -80,7 +85,11 @@ def build_decoder(
     is_lstm = options.decoder == "lstm"
     layers = min(encoder.style.layers_num, 2) if is_lstm else encoder.style.layers_num
     style = dataclasses.replace(
-        encoder.style, layers_num=options.decoder_layers_num or layers, segments_num=0
+        encoder.style,
+        layers_num=options.decoder_layers_num or layers,
+        heads_num=options.decoder_heads_num or encoder.style.heads,
+        feedforward_size=options.decoder_feedforward_size or encoder.style.feedforward_width,
+        segments_num=0,
     )
     if is_lstm:
         style.position_embedding = "rotary"  # No table of positions: recurrence knows the order.

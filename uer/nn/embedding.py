@@ -26,6 +26,7 @@ class Embedding(nn.Module):
         self.indexed_by = {"word.weight": "tokens", "position.weight": "positions"}
         self.dropout = Dropout(options.dropout)
         self.word = Table(vocab_size, width)
+        self.scale = width**0.5 if options.scale_embedding else None
         self.position = Table(positions, width) if positions else None
         self.segment = Table(options.segments_num, width) if options.segments_num else None
         skips_norm = options.remove_embedding_layernorm
@@ -35,6 +36,8 @@ class Embedding(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         x = self.word(batch.tokens)
+        if self.scale:
+            x = x * self.scale
         if self.position is not None:
             x = x + self.position(batch.layout.positions)
         if self.segment is not None:

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from uer.nn.attention import rotary_frequencies
 from uer.nn.encoder import Encoder
 from uer.nn.heads import MaskedTokenHead, VocabularyHead
 from uer.nn.options import TransformerOptions
+from uer.nn.positions import rotary_frequencies
 from uer.nn.transformer import TransformerStack
 from uer.settings import option
 
@@ -78,4 +78,5 @@ def _init_layer(layer: Any, options: TransformerOptions) -> None:
         distances = (heads // 2 + 1) * (heads % 2 * 2 - 1)
         angles = distances[:, None] * rotary_frequencies(options.head_size, options.rope_theta)
         attention.query.bias.copy_(FOCUS * torch.cat([angles.cos(), angles.sin()], 1).flatten())
-        attention.key.bias.copy_(FOCUS * torch.cat([angles * 0 + 1, angles * 0], 1).flatten())
+        zeros = torch.zeros_like(angles[: options.key_value_heads])
+        attention.key.bias.copy_(FOCUS * torch.cat([zeros + 1, zeros], 1).flatten())

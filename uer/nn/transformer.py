@@ -6,12 +6,13 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from uer.data.batch import Batch, Layout, Selection, Visibility
-from uer.kernels.attention import AttentionSpec
+from uer.kernels.precision import compute_dtype
 from uer.kernels.shapes import with_few_shapes
-from uer.nn.attention import Attention, AttentionSetup
+from uer.nn.attention import Attention, AttentionSetup, attention_spec
 from uer.nn.basics import Dropout, Layer, Linear, apply_each, build_norm
 from uer.nn.cache import Cache
 from uer.nn.options import TransformerOptions
+from uer.nn.positions import BucketBias, Rotation
 
 
 class Memory(NamedTuple):
@@ -24,7 +25,7 @@ class Memory(NamedTuple):
 class FeedForward(nn.Module):
     def __init__(self, options: TransformerOptions) -> None:
         super().__init__()
-        width, bias = options.hidden_size, not options.remove_transformer_bias
+        width, bias = options.hidden_size, options.has_feed_forward_bias
         inner = options.feedforward_width
         self.activation = options.hidden_act
         self.gate = Linear(width, inner, bias) if options.feed_forward == "gated" else None
@@ -90,6 +91,8 @@ class TransformerStack(nn.Module):
         )
         pre_norm = options.layernorm_positioning == "pre"
         self.norm = build_norm(options.hidden_size, options) if pre_norm else nn.Identity()
+        has_buckets = options.position_embedding == "relative_buckets"
+        self.position_bias = BucketBias(options, visibility != "full") if has_buckets else None
 
     @with_few_shapes
     def forward(
@@ -109,7 +112,7 @@ class TransformerStack(nn.Module):
         for index in range(options.layers_num):
             layer = self.layers[index % len(self.layers)]
             is_last = index == options.layers_num - 1
-            window = options.local_window if index % options.global_layer_period else None
+            window = options.window_of(index)
             context = None
             if is_last and only:
                 # No later layer reads the other tokens, so they serve only as keys and values.
@@ -128,18 +131,22 @@ class TransformerStack(nn.Module):
         self, x: Tensor, queries: Layout, batch: Batch, window: int | None, cache: Cache | None
     ) -> AttentionSetup:
         options = self.options
-        spec = AttentionSpec(
-            options.heads,
-            options.head_size,
+        spec = attention_spec(
+            options,
             causal=self.visibility != "full",
             window=window,
             prefix_segments=batch.segments if self.visibility == "prefix" else None,
             relative_distance=options.relative_limit,
+            position_bias=None if self.position_bias is None else self.position_bias(),
         )
-        theta = None
+        rotations = None
         if options.position_embedding == "rotary":
             theta = (window and options.local_rope_theta) or options.rope_theta
-        return AttentionSetup.of(queries, batch.layout, spec, x, cache, "attention", theta)
+            rotations = (
+                Rotation(queries.positions, options, theta, compute_dtype(x)),
+                Rotation(batch.layout.positions, options, theta, compute_dtype(x)),
+            )
+        return AttentionSetup.of(queries, batch.layout, spec, x, cache, "attention", rotations)
 
 
 def cross_attention_inputs(
@@ -151,5 +158,4 @@ def cross_attention_inputs(
 ) -> tuple[AttentionSetup, Tensor]:
     """The setup and the context. After generation's first step, the cache replaces `memory`."""
     context, keys = (memory.states.to(x.dtype), memory.layout) if memory else (x[:0], None)
-    spec = AttentionSpec(options.heads, options.head_size)
-    return AttentionSetup.of(layout, keys, spec, x, cache, "memory"), context
+    return AttentionSetup.of(layout, keys, attention_spec(options), x, cache, "memory"), context

@@ -32,16 +32,13 @@ class NerDataLoader(uer.DataLoader):
 class NerLoss(uer.Loss):
     head_form, label_column = "tagger", "tag"
     input_columns = ("text",)
-    indexed_by = {"head.weight": "classes", "head.bias": "classes"}
 
     def __init__(self, encoder: uer.Encoder, schema: uer.Schema, options: Any) -> None:
         super().__init__(encoder, schema, options)
-        self.rate = encoder.style.dropout
-        self.head = uer.Linear(encoder.hidden_size, len(schema.names["tag"]))
+        self.head = uer.TagHead(encoder, len(schema.names["tag"]), encoder.style.dropout)
 
     def forward(self, hidden: dict[str, Tensor], batch: uer.Batch) -> uer.Terms:
-        logits = self.head(uer.dropout(hidden["ner"], self.rate, self.training))
-        return {"ner": uer.cross_entropy(logits, batch.labels["ner"])}
+        return {"ner": uer.cross_entropy(self.head(hidden["ner"]), batch.labels["ner"])}
 
     def predict(self, inputs: Iterable[Any], predictor: uer.Predictor) -> Iterator[dict[str, Any]]:
         """An input is spaced words, or a list of them."""
