@@ -21,7 +21,9 @@ from uer.settings import NoOptions, flags_of, for_held_out
 Terms = Mapping[str, Term | Tensor]
 Outcomes = Mapping[str, list[tuple[np.ndarray, np.ndarray]]]
 """For each term that gives guesses, the labels and guesses of each held-out example in order."""
-HeadForm = Literal["classifier", "regressor", "tagger", "masked_lm", "causal_lm", "next_sentence"]
+HeadForm = Literal[
+    "classifier", "regressor", "tagger", "masked_lm", "causal_lm", "seq2seq_lm", "next_sentence"
+]
 
 
 class Loss(nn.Module):
