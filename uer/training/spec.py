@@ -110,5 +110,6 @@ class RunSpec:
             "pretrained_model_path": self.source and self.source.name,
             # An export goes back to the Hugging Face family that the weights came from.
             "family": self.source and self.source.settings.get("family"),
+            "published": self.source and self.source.settings.get("published"),
             "embedder": self.source and without_dense_layers(self.source.settings.get("embedder")),
         }  # fmt: skip
