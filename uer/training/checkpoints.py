@@ -12,6 +12,7 @@ import torch
 
 from uer import storage
 from uer.errors import RunError, UerError
+from uer.settings import Origin
 from uer.storage.run_paths import RunPaths
 from uer.training.identity import Identity
 from uer.training.spec import RunSpec
@@ -40,7 +41,10 @@ class Found:
 class RunFiles(RunPaths):
     def __init__(self, spec: RunSpec, identity: Identity) -> None:
         super().__init__(spec.output.output_model_path)
-        self.options, self.chosen, self.identity = spec.output, spec.origins.keys(), identity
+        self.options, self.identity = spec.output, identity
+        # The source model is compared as a whole, and may state settings that a run predates.
+        inherited = (Origin.SOURCE_MODEL, Origin.RESUMED)
+        self.chosen = [name for name, origin in spec.origins.items() if origin not in inherited]
         self.source = spec.source and Path(spec.source.name).resolve()
         self.run_id = identity.digest
         self._lock: IO[str] | None = None

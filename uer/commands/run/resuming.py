@@ -9,6 +9,7 @@ from uer import storage
 from uer.data.options import BatchOptions
 from uer.errors import UerError
 from uer.logs.metrics import as_json
+from uer.nn.options import HEAD_FORMS, TransformerOptions
 from uer.settings import GIVEN, Origin, Settings
 from uer.storage.run_paths import RunPaths
 from uer.training.identity import Identity
@@ -67,6 +68,8 @@ class EarlierRun:
         if self._supplies(settings, *EVALUATION_INTERVALS):
             names += EVALUATION_INTERVALS
         values = {name: self.settings[name] for name in names if name in self.settings}
+        # A run that began before heads had forms keeps BERT's, whatever its source suggests.
+        values |= {n: getattr(TransformerOptions, n) for n in HEAD_FORMS if n not in self.settings}
         return values | self._batch_split(settings, world_size)
 
     def notes(self, settings: Settings) -> list[str]:
