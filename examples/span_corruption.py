@@ -2,6 +2,8 @@
 
 python pretrain.py --plugin examples/span_corruption.py --target span_corruption
 uer generate --plugin examples/span_corruption.py --load_model_path M "the <extra_id_0> of it"
+
+With `--pretrained_model_path google-t5/t5-small` it continues T5, whose own sentinels it then uses.
 """
 
 from dataclasses import dataclass

@@ -476,7 +476,7 @@ def test_the_family_follows_from_the_settings(tmp_path, settings, family):
         ({"target": ["lm"]}, "For gpt2, train with .*--layernorm_positioning pre"),
         (GPT2 | {"has_lmtarget_bias": True}, "--has_lmtarget_bias true"),
         ({"target": ["cls"], "pooling": "mean"}, "--pooling mean"),
-        (MODERN | {"target": ["cls"]}, "no head like that of --target cls"),
+        (MODERN | {"target": ["cls"]}, "needs --classifier_head normed"),
     ],
 )
 def test_a_model_that_no_family_expresses_is_refused_by_name(tmp_path, settings, message):

@@ -16,6 +16,7 @@ from uer.data.loader import LoaderContext, SequenceOptions
 from uer.data.schema import Schema
 from uer.data.stream import Stream
 from uer.errors import UerError
+from uer.interop.huggingface.published import Published
 from uer.interop.loading import open_model
 from uer.logs.metrics import as_json
 from uer.logs.terminal import printable
@@ -136,6 +137,7 @@ def _length_rows(dataset: Dataset) -> Rows:
 
 def _model_rows(file: ModelFile) -> Rows:
     values = sum(weight.numel() for weight in set(file.weights.values()))  # Tied ones count once.
+    settings = file.settings | {"published": Published.of(file.settings).name or None}
     return [
         ("step", f"{file.step:,}"),
         ("parameters", f"{values:,}"),
@@ -146,7 +148,7 @@ def _model_rows(file: ModelFile) -> Rows:
                 f"--{name}",
                 as_json(value) + (f"  ({file.origins[name]})" if name in file.origins else ""),
             )
-            for name, value in file.settings.items()
+            for name, value in settings.items()
             if value not in (None, [])
         ),
     ]

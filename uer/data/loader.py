@@ -113,7 +113,7 @@ class DataLoader:
         own, plain = self.tokenizer.template, self.tokenizer.plain_template
         # Where the template has no markers, a cut still needs a place for the token beyond it, and
         # training needs an end, or the model would never learn to stop.
-        start = own.start or (() if opens else plain.start)
+        start = own.start or (() if opens or self.context.visibility == "full" else plain.start)
         end = own.end or (plain.end if self.training or not closes else ())
         example = self._framed(spans, Template(start, plain.between, end))
         example.segments = None
@@ -164,7 +164,8 @@ class DataLoader:
     def predict_text(self, example: Example, term: str, ids: Any, ends: bool = True) -> Example:
         """Has a decoder write `ids` and then, if the text `ends` there, `[SEP]`."""
         tokenizer = self.dataset.schema.target_tokenizer
-        written = Example.framed(tokenizer, ids, template=tokenizer.plain_template).tokens
+        template = tokenizer.plain_template._replace(start=tokenizer.decoding.start)
+        written = Example.framed(tokenizer, ids, template=template).tokens
         written = written if ends else written[:-1]
         example.decoder_tokens = written[:-1]
         return example.predict(term, written[1:])

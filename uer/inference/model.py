@@ -29,6 +29,7 @@ from uer.inference.outputs import one_for_each
 from uer.inference.scoring import scoring_settings
 from uer.inference.texts import Candidate, Use, fill_masks, prompts, usable_or_none
 from uer.interop.huggingface.folder import Exported, ExportOptions, write_folder
+from uer.interop.huggingface.published import Published
 from uer.interop.loading import open_model
 from uer.kernels.linear import PackedWeights, reusing_weights
 from uer.kernels.memory import keeping_freed_memory
@@ -44,7 +45,7 @@ from uer.nn.encoder import Encoder
 from uer.nn.search import GenerationOptions
 from uer.plugins import load_plugins
 from uer.registry import ENCODERS
-from uer.settings import Settings, take_only
+from uer.settings import Origin, Settings, take_only, values_of
 from uer.training.evaluation import evaluate
 
 T = TypeVar("T")
@@ -217,6 +218,11 @@ class Model:
 
     def stream_generate(self, texts: Iterable[str], options: GenerationOptions) -> Iterator[str]:
         predictor = self._predictor(self._longest, options.batch_size)
+        defaults = Published.of(self.settings).generation_defaults(
+            self._generating_use == "translate"
+        )
+        given = {name: value for name, value in values_of(options).items() if value is not None}
+        options = Settings(given).with_layer(Origin.SOURCE_MODEL, defaults).take(GenerationOptions)
         framed = prompts(texts, predictor, self._generating_use)
         return self._generating_loss.generate(framed, predictor, options)
 

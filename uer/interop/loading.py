@@ -83,7 +83,8 @@ def _open_repository(name: str, settings: Settings) -> Opened:
             raise
         tokenizer, used = flagged, tokenizer_flags(settings)
     tokenizer_config, weights = files.tokenizer_config_of(name), files.read_weights(name)
-    file = import_model(name, config, weights, tokenizer, tokenizer_config, padded=not used)
+    generation = files.read_generation_config(name)
+    file = import_model(name, config, weights, tokenizer, tokenizer_config, not used, generation)
     return Opened(modules.with_modules(file), used)
 
 

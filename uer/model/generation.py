@@ -31,6 +31,10 @@ class GenerativeLoss(Loss):
         """How many positions come before the first written token."""
         raise NotImplementedError
 
+    def prefix_of(self, prompt: Example) -> list[int]:
+        """The tokens at those positions."""
+        return prompt.tokens[: self.prefix_length(prompt)].tolist()
+
     def first_states(self, encoder: Encoder, prompts: list[Example], cache: Cache) -> Tensor:
         """For each prompt, the state from which `head` predicts its first token."""
         raise NotImplementedError
@@ -48,10 +52,14 @@ class GenerativeLoss(Loss):
         numbers: Iterable[int] = (),
     ) -> list[list[int]]:
         """Each prompt's new ids. Its number seeds its sample, so batching changes nothing."""
-        end, limit = self.schema.target_tokenizer.id("sep"), encoder.style.position_limit or np.inf
+        decoding = self.schema.target_tokenizer.decoding
+        limit = encoder.style.position_limit or np.inf
         starts = np.array([self.prefix_length(prompt) for prompt in prompts])
         max_lengths = np.minimum(options.max_new_tokens, limit - starts + 1).astype(int)
-        beams = [Beam(end, int(length), options) for length in max_lengths]
+        beams = [
+            Beam(self.prefix_of(prompt), decoding.ends, decoding.forced(length), length, options)
+            for prompt, length in zip(prompts, max_lengths.tolist(), strict=True)
+        ]
         rngs = [np.random.default_rng(derive_seed(options.seed, number)) for number in numbers]
         cache = Cache()
         states = self.first_states(encoder, prompts, cache)
@@ -59,9 +67,11 @@ class GenerativeLoss(Loss):
         prompt_of_row = np.arange(len(prompts))
         for step in range(max_lengths.max()):
             draws = (rngs[prompt].random() for prompt in prompt_of_row)
-            choices = next_tokens(self.head(states), options, draws)
-            parents, chosen = [], []
             live = np.unique(prompt_of_row, return_index=True, return_counts=True)
+            constraints = [each for prompt in live[0] for each in beams[prompt].constraints()]
+            logits = self.head(states)
+            choices = next_tokens(logits, options, draws, constraints, len(decoding.ends))
+            parents, chosen = [], []
             for prompt, first_row, count in zip(*live, strict=True):
                 for parent, token in beams[prompt].advance(choices[first_row : first_row + count]):
                     parents.append(first_row + parent)
@@ -75,11 +85,11 @@ class GenerativeLoss(Loss):
             layout = Layout.of(np.ones(len(tokens), int), starts[prompt_of_row] + step)
             batch = Batch(tokens, torch.zeros_like(tokens), layout).to(states.device)
             states = self.next_states(encoder, batch, cache)
-        return [beam.best for beam in beams]
+        marker = list(decoding.start[1:])
+        return [b.best[len(marker) :] if b.best[:1] == marker else b.best for b in beams]
 
     def text_of(self, prompt: Example, ids: list[int]) -> str:
-        tokenizer = self.schema.target_tokenizer
-        prefix = prompt.tokens[: self.prefix_length(prompt)].tolist()
+        tokenizer, prefix = self.schema.target_tokenizer, self.prefix_of(prompt)
         has_start = bool(tokenizer.template.start) or prefix == [tokenizer.id("cls")]
         return tokenizer.decode(prefix[has_start:] + ids, exact=True)
 
@@ -100,13 +110,14 @@ class DecoderLoss(GenerativeLoss):
     """Scores what `DataLoader.predict_text` asks for. Its options must include DecoderOptions."""
 
     term: ClassVar[str]
-    input_columns = ("text",)
+    head_form, input_columns = "seq2seq_lm", ("text",)
+    shared_by_tasks = ("decoder", "head")
 
     def __init__(self, encoder: Encoder, schema: Schema, options: Any) -> None:
         super().__init__(encoder, schema, options)
         own = schema.own_target_tokenizer
         self.decoder = build_decoder(encoder, options, len(own) if own else None)
-        self.head = VocabularyHead(self.decoder)
+        self.head = VocabularyHead(self.decoder, bias=options.has_decoder_bias)
 
     def forward(self, hidden: dict[str, Tensor], batch: Batch) -> Terms:
         states = self.decoder(batch.decoder, Memory(hidden[self.term], batch.layout))
@@ -123,11 +134,14 @@ class DecoderLoss(GenerativeLoss):
     def prefix_length(self, prompt: Example) -> int:
         return 1
 
+    def prefix_of(self, prompt: Example) -> list[int]:
+        return [self.schema.target_tokenizer.decoding.start[0]]
+
     def text_of(self, prompt: Example, ids: list[int]) -> str:
         return self.schema.target_tokenizer.decode(ids)
 
     def first_states(self, encoder: Encoder, prompts: list[Example], cache: Cache) -> Tensor:
-        start = np.array([self.schema.target_tokenizer.id("cls")])
+        start = np.array(self.prefix_of(prompts[0]))
         examples = [
             Example(prompt.tokens, prompt.segments, decoder_tokens=start) for prompt in prompts
         ]

@@ -15,11 +15,12 @@ from uer.errors import UerError
 from uer.model.architecture import Architecture, choose_encoder
 from uer.model.model_file import known_targets
 from uer.model.network import Network
+from uer.nn.options import HEAD_FORMS
 from uer.registry import ENCODERS
 from uer.settings import Settings, names_of, values_of
 
 # These change how trained weights are used, but not what they mean.
-ADJUSTABLE = {"dropout", "attention_dropout", "mask", "max_seq_length"}
+ADJUSTABLE = {"dropout", "attention_dropout", "mask", "max_seq_length", *HEAD_FORMS}
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,10 @@ class SourceModel:
         classes = [ENCODERS[self.settings["encoder"]].Options, *(t.options for t in targets)]
         names = names_of(classes) - names_of([MaskingOptions, TextOptions])
         names |= {"encoder", "target"} if targets else {"encoder"}
-        return {name: value for name, value in self.settings.items() if name in names}
+        values = {name: value for name, value in self.settings.items() if name in names}
+        if "decoder_layers_num" in values and self.settings.get("published"):
+            return {"pooling": "decoder"} | values  # It classifies as it would at home.
+        return values
 
     def require_compatible(self, architecture: Architecture) -> None:
         name, options = choose_encoder(Settings(self.settings))
@@ -62,7 +66,7 @@ class SourceModel:
                 f"Preprocess its corpus again with --tokenizer_from {self.name}."
             )
         new = new.with_added(old.state.get("added", [])).with_template(old.template, ids_of=old)
-        return dataclasses.replace(data, tokenizer=new)
+        return dataclasses.replace(data, tokenizer=new.with_decoding(old.decoding, ids_of=old))
 
 
 @dataclass
@@ -111,7 +115,8 @@ class _Copier:
     """Follows two declarations that any module may make.
 
     `indexed_by` maps a parameter's name to what its rows stand for: "tokens", "target tokens",
-    "positions" or "classes". `shared_by_tasks` names submodules that any target's head may supply.
+    "positions" or "classes". `shared_by_tasks` names submodules that another target may supply, if
+    it has the first of them.
     """
 
     def __init__(self, source: SourceModel, schema: Schema) -> None:
@@ -125,9 +130,11 @@ class _Copier:
             if own := getattr(part, "indexed_by", None):
                 indexed_by |= {path + n: rows for n, rows in own.items()}
                 declared |= part.state_dict(prefix=path).keys()
-            for child in getattr(part, "shared_by_tasks", ()):
+            for child in (shared := list(getattr(part, "shared_by_tasks", ()))):
+                supplier = self._supplier(f"{path}{shared[0]}.", prefix)
                 for name in part.get_submodule(child).state_dict(prefix=f"{path}{child}."):
-                    stored_as[name] = self._in_any_head(name, prefix)
+                    stored_as[name] = supplier + name.removeprefix(prefix)
+                    declared.add(name)
         column = getattr(module, "label_column", None)
         for own_name, tensor in module.state_dict(prefix=prefix, keep_vars=True).items():
             if tensor in self.done:  # Tied to one that came before.
@@ -138,10 +145,13 @@ class _Copier:
             is_copied = (is_known or not declared_only) and self._copy(name, tensor, rows, column)
             (self.transfer.loaded if is_copied else self.transfer.new).append(name)
 
-    def _in_any_head(self, name: str, prefix: str) -> str:
-        """The stored name of this part of a Loss: under its own target, or else another's."""
-        others = (k for k in self.stored if k.split(".", 2)[2:] == [name.removeprefix(prefix)])
-        return name if name in self.stored else next(others, name)
+    def _supplier(self, path: str, prefix: str) -> str:
+        """The prefix of the stored Loss that has this part: its own, or else another target's."""
+        others = dict.fromkeys(".".join(name.split(".")[:2]) + "." for name in self.stored)
+        for each in (prefix, *others):
+            if any(name.startswith(each + path.removeprefix(prefix)) for name in self.stored):
+                return each
+        return prefix
 
     def _copy(self, name: str, tensor: Tensor, rows: str | None, column: str | None) -> bool:
         stored = self.stored.get(name)

@@ -78,24 +78,28 @@ class LstmDecoder(Decoder):
         return x
 
 
-def build_decoder(
-    encoder: Encoder, options: DecoderOptions, vocab_size: int | None = None
-) -> Decoder:
-    """A decoder in the encoder's style. Without a `vocab_size`, it shares the word embeddings."""
+def decoder_style(encoder: TransformerOptions, options: DecoderOptions) -> TransformerOptions:
     is_lstm = options.decoder == "lstm"
-    layers = min(encoder.style.layers_num, 2) if is_lstm else encoder.style.layers_num
+    layers = min(encoder.layers_num, 2) if is_lstm else encoder.layers_num
     style = dataclasses.replace(
-        encoder.style,
+        encoder,
         layers_num=options.decoder_layers_num or layers,
-        heads_num=options.decoder_heads_num or encoder.style.heads,
-        feedforward_size=options.decoder_feedforward_size or encoder.style.feedforward_width,
+        heads_num=options.decoder_heads_num or encoder.heads,
+        feedforward_size=options.decoder_feedforward_size or encoder.feedforward_width,
         segments_num=0,
     )
     if is_lstm:
         style.position_embedding = "rotary"  # No table of positions: recurrence knows the order.
+    return style
+
+
+def build_decoder(
+    encoder: Encoder, options: DecoderOptions, vocab_size: int | None = None
+) -> Decoder:
+    """A decoder in the encoder's style. Without a `vocab_size`, it shares the word embeddings."""
     words = encoder.embedding.word
-    decoder = (LstmDecoder if is_lstm else TransformerDecoder)(
-        style, vocab_size or words.num_embeddings
+    decoder = (LstmDecoder if options.decoder == "lstm" else TransformerDecoder)(
+        decoder_style(encoder.style, options), vocab_size or words.num_embeddings
     )
     if vocab_size is None:
         decoder.embedding.word = words

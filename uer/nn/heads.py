@@ -1,5 +1,7 @@
 """Heads: from hidden states to logits over tokens or classes."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -13,7 +15,11 @@ from uer.nn.encoder import Encoder
 from uer.nn.losses import Term
 from uer.nn.options import TransformerOptions
 
-POOLER_ACTIVATIONS = {"tanh": torch.tanh, "relu": F.relu, "gelu": F.gelu}
+POOLER_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": torch.tanh,
+    "relu": F.relu,
+    "gelu": F.gelu,
+}
 
 
 class VocabularyHead(nn.Module):

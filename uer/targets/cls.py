@@ -13,13 +13,15 @@ from uer.targets.metrics import classification
 
 
 @dataclass
-class ClsOptions:
-    pooling: Literal["auto", "first", "last", "mean"] = uer.option(
-        "auto", "a text's state; auto is a transformer's first (last if causal), else the mean"
+class ClsOptions(uer.DecoderOptions):
+    pooling: Literal["auto", "first", "last", "mean", "decoder"] = uer.option(
+        "auto",
+        "a text's state; auto is a transformer's first (last if causal), else the mean; decoder "
+        "is the last of a decoder that reads the text again",
     )
 
-    def position(self, auto: int | str) -> int | str:
-        return {"auto": auto, "first": 0, "last": -1}.get(self.pooling, "mean")
+    def position(self, auto: int | str) -> int | str | None:
+        return {"auto": auto, "first": 0, "last": -1, "decoder": None}.get(self.pooling, "mean")
 
 
 class RowDataLoader(uer.RecordDataLoader):
@@ -60,13 +62,19 @@ class RowLoss(uer.Loss):
     def __init__(self, encoder: uer.Encoder, schema: uer.Schema, options: ClsOptions) -> None:
         super().__init__(encoder, schema, options)
         self.head = uer.SequenceHead(encoder, self.outputs_for(schema), encoder.style.dropout)
+        if options.pooling == "decoder":
+            self.decoder, self.shared_by_tasks = uer.build_decoder(encoder, options), ("decoder",)
 
     @staticmethod
     def outputs_for(schema: uer.Schema) -> int:
         return len(schema.names["label"])
 
-    def logits(self, hidden: dict[str, Tensor]) -> Tensor:
-        states = hidden[self.term]
+    def logits(self, hidden: dict[str, Tensor], batch: uer.Batch) -> Tensor:
+        states, layout = hidden[self.term], batch.layout
+        if self.options.pooling == "decoder":
+            start = self.schema.tokenizer.decoding.start[0]
+            shifted = batch.with_tokens(batch.tokens.roll(1).where(layout.positions > 0, start))
+            states = self.decoder(shifted, uer.Memory(states, layout))[layout.offsets[1:] - 1]
         # In full precision, since bf16 would round a regression's values to three digits.
         with torch.autocast(states.device.type, enabled=False):
             return self.head(states.float())
@@ -74,7 +82,7 @@ class RowLoss(uer.Loss):
     def row_logits(self, inputs: Iterable[Any], predictor: uer.Predictor) -> Iterator[Tensor]:
         at = self.options.position(predictor.summary_position)
         examples = (example.predict(self.term, 0, at) for example in predictor.frame(inputs))
-        return predictor.map(examples, lambda hidden, _: self.logits(hidden).cpu())
+        return predictor.map(examples, lambda hidden, batch: self.logits(hidden, batch).cpu())
 
 
 class ClsDataLoader(RowDataLoader):
@@ -102,7 +110,7 @@ class ClsLoss(RowLoss):
     head_form, label_column = "classifier", "label"
 
     def forward(self, hidden: dict[str, Tensor], batch: uer.Batch) -> uer.Terms:
-        return {"cls": uer.cross_entropy(self.logits(hidden), batch.labels["cls"])}
+        return {"cls": uer.cross_entropy(self.logits(hidden, batch), batch.labels["cls"])}
 
     def predict(self, inputs: Iterable[Any], predictor: uer.Predictor) -> Iterator[dict[str, Any]]:
         names = self.schema.names["label"]

@@ -31,7 +31,7 @@ class RegressionLoss(RowLoss):
         return 1
 
     def forward(self, hidden: dict[str, Tensor], batch: uer.Batch) -> uer.Terms:
-        values = self.logits(hidden)[:, 0]
+        values = self.logits(hidden, batch)[:, 0]
         loss = F.mse_loss(values, batch.labels["regression"], reduction="sum")
         return {"regression": uer.Term(loss, guesses=values)}
 

@@ -31,6 +31,11 @@ class S2sDataLoader(uer.RecordDataLoader):
     def target_length(self) -> int:
         return self.options.tgt_seq_length or self.seq_length
 
+    @property
+    def target_room(self) -> int:
+        """For the text and its end, after any marker that the decoder writes first."""
+        return self.target_length - len(self.dataset.schema.target_tokenizer.decoding.start[1:])
+
     def check(self) -> None:
         if self.options.bleu and not importlib.util.find_spec("sacrebleu"):
             raise uer.UerError("BLEU needs sacrebleu: pip install sacrebleu. Or pass --bleu false.")
@@ -38,19 +43,19 @@ class S2sDataLoader(uer.RecordDataLoader):
 
     def example(self, index: int, rng: np.random.Generator) -> uer.Example:
         source, target = self.dataset.texts(self.records[index])
-        ids = self.dataset.ids(target[: self.target_length])
+        ids = self.dataset.ids(target[: self.target_room])
         return self.predict_text(
-            self.source(source), "s2s", ids, ends=len(target) < self.target_length
+            self.source(source), "s2s", ids, ends=len(target) < self.target_room
         )
 
     def source(self, text: range) -> uer.Example:
-        return self.frame(text[: self.seq_length - 2])
+        return self.frame(text[: self.room(1)])
 
     def notes(self) -> list[str]:
         sources = targets = 0
         for source, target in self.text_lengths():
-            sources += int((source > self.seq_length - 2).sum())
-            targets += int((target > self.target_length).sum())
+            sources += int((source > self.room(1)).sum())
+            targets += int((target > self.target_room).sum())
         cut = (
             f"{sources:,} sources are cut to --seq_length, {targets:,} targets to --tgt_seq_length"
         )

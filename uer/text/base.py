@@ -13,7 +13,7 @@ import numpy as np
 from uer.errors import UerError
 from uer.registry import TOKENIZERS
 from uer.settings import NoOptions
-from uer.text.template import Template
+from uer.text.template import Decoding, Template
 
 SPECIAL_TOKENS = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 
@@ -110,8 +110,9 @@ class Tokenizer:
         return type(self)(self.state | {"added": self.state.get("added", []) + new})
 
     def without_added(self) -> "Tokenizer":
-        """As a dataset holds it: without the tokens and the template that a model added."""
-        return type(self)({k: v for k, v in self.state.items() if k not in ("added", "template")})
+        """As a dataset holds it: without the tokens and the markers that a model added."""
+        of_model = ("added", "template", "decoding")
+        return type(self)({k: v for k, v in self.state.items() if k not in of_model})
 
     @functools.cached_property
     def plain_template(self) -> Template:
@@ -138,8 +139,22 @@ class Tokenizer:
         is_same = stored == self._spelled(self.template)
         return self if is_same else type(self)(self.state | {"template": stored})
 
-    def _spelled(self, template: Template) -> list[Any]:
-        return [*([self.pieces[i] for i in ids] for ids in template[:3]), template.second_segment]
+    @functools.cached_property
+    def decoding(self) -> Decoding:
+        """Its model's. A new model starts from `[CLS]` and ends with `[SEP]`."""
+        if stored := self.state.get("decoding"):
+            start, ends = (tuple(map(self.piece_ids.__getitem__, p)) for p in stored[:2])
+            return Decoding(start, ends, *stored[2:])
+        return Decoding((self.id("cls"),), (self.id("sep"),))
+
+    def with_decoding(self, decoding: Decoding, ids_of: "Tokenizer | None" = None) -> "Tokenizer":
+        """As `with_template`, for the text that the model writes."""
+        stored = (ids_of or self)._spelled(decoding)
+        is_same = stored == self._spelled(self.decoding)
+        return self if is_same else type(self)(self.state | {"decoding": stored})
+
+    def _spelled(self, markers: Template | Decoding) -> list[Any]:
+        return [[self.pieces[i] for i in p] if isinstance(p, tuple) else p for p in markers]
 
     @functools.cached_property
     def fingerprint(self) -> str:

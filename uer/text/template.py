@@ -1,4 +1,4 @@
-"""The markers that a model expects around one text, and between two."""
+"""The markers that a model expects around one text, between two, and around its own."""
 
 from typing import NamedTuple, Self
 
@@ -33,3 +33,21 @@ class Template(NamedTuple):
         start, between, end = ids[:first], ids[first + 1 : second], ids[second + 1 :]
         fits = single == (*start, PROBE_ID, *end) and len(start) < 2 and len(end) < 2
         return cls(start, between, end, min(pair.type_ids[second], 1)) if fits else None
+
+
+class Decoding(NamedTuple):
+    """The markers with which a model starts and ends a text that it writes."""
+
+    start: tuple[int, ...]
+    """A decoder's first input, and then any marker that it writes before the text."""
+    ends: tuple[int, ...]
+    """Any of them stops generation. Training teaches the first."""
+    forces_start: bool = False
+    """Whether generation leaves no choice about the marker before the text."""
+    forces_end: bool = False
+    """Whether the last token that generation has room for must be an end."""
+
+    def forced(self, max_length: int) -> dict[int, int]:
+        """The tokens about which there is no choice, by the length that they give the text."""
+        first = {1: self.start[-1]} if self.forces_start else {}
+        return first | ({max_length: self.ends[0]} if self.forces_end else {})

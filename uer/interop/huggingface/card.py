@@ -5,6 +5,7 @@ import re
 import zlib
 
 from uer.interop.huggingface.exporting import Converted
+from uer.interop.huggingface.published import Published
 from uer.model.model_file import ModelFile
 
 
@@ -17,6 +18,13 @@ def model_card(file: ModelFile, converted: Converted, name: str) -> bytes:
         "Target": " ".join(file.settings["target"]) or "none",
         "Updates in UER": f"{file.step:,}",
     }
+    source, base = Published.of(file.settings), ""
+    if source.name:
+        facts["Started from"] = source.name
+        base = f"base_model: {_as_literal(source.name)}\n" if source.is_on_hub else ""
+    loader, call = "pipeline", f'("{task}", model={_as_literal(name)})'
+    if task == "text2text-generation":  # transformers 5 has no such pipeline.
+        loader, call = "AutoModelForSeq2SeqLM", f".from_pretrained({_as_literal(name)})"
     if labels := converted.config.get("id2label"):
         facts["Labels"] = ", ".join(labels.values())
     for line in file.metrics:
@@ -31,7 +39,7 @@ def model_card(file: ModelFile, converted: Converted, name: str) -> bytes:
         f"""---
 library_name: transformers
 pipeline_tag: {task}
-tags: [uer]
+{base}tags: [uer]
 ---
 
 # {_as_text(name)}
@@ -44,9 +52,9 @@ credit any model that it started from.
 {rows}
 
 ```python
-from transformers import pipeline
+from transformers import {loader}
 
-model = pipeline("{task}", model={_as_literal(name)})
+model = {loader}{call}
 ```
 
 """.encode()

@@ -22,6 +22,8 @@ from uer.text.tokenizers.huggingface import (
     read_tokenizer_config,
 )
 
+GENERATION_CONFIG = "generation_config.json"
+CHAT_TEMPLATE, MORE_TEMPLATES = "chat_template.jinja", "additional_chat_templates/*.jinja"
 WEIGHT_FILES = (
     "model.safetensors",
     "model.safetensors.index.json",
@@ -53,19 +55,35 @@ def read_config(name: str) -> Config:
     return _read_json(path)
 
 
+def read_generation_config(name: str) -> Config | None:
+    path = folder_of(name, GENERATION_CONFIG) / GENERATION_CONFIG
+    return _read_json(path) if path.is_file() else None
+
+
 def read_tokenizer(name: str) -> Tokenizer:
     return TokenizerChoice("huggingface", HuggingFaceOptions(name)).build(())
 
 
 def tokenizer_config_of(name: str) -> Config:
     """What a tokenizer's config says, such as its length limit."""
-    folder = folder_of(name, "tokenizer.json", *CONFIG_FILES)
+    folder = folder_of(name, "tokenizer.json", *CONFIG_FILES, CHAT_TEMPLATE, MORE_TEMPLATES)
     # As in transformers, a tokenizer.json overrules these.
     overruled = ("add_bos_token", "add_eos_token") if (folder / "tokenizer.json").is_file() else ()
     try:
-        return {k: v for k, v in read_tokenizer_config(folder).items() if k not in overruled}
+        config = read_tokenizer_config(folder) | _chat_templates(folder)
+        return {key: value for key, value in config.items() if key not in overruled}
     except (AttributeError, OSError, RecursionError, ValueError) as error:
         raise UerError(f"Cannot read the tokenizer's config in {name}: {error}.") from None
+
+
+def _chat_templates(folder: Path) -> Config:
+    """Those in files of their own, as a tokenizer's config would hold them."""
+    paths = dict(zip(["default"], folder.glob(CHAT_TEMPLATE), strict=False))
+    paths |= {path.stem: path for path in sorted(folder.glob(MORE_TEMPLATES))}
+    named = [{"name": name, "template": path.read_text("utf-8")} for name, path in paths.items()]
+    if list(paths) == ["default"]:
+        return {"chat_template": named[0]["template"]}
+    return {"chat_template": named} if named else {}
 
 
 def read_weights(name: str, subfolder: str = "") -> dict[str, Tensor]:

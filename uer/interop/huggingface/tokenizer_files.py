@@ -9,6 +9,7 @@ from tokenizers import normalizers, processors
 
 from uer.errors import UerError
 from uer.interop.huggingface.exporting import Converted
+from uer.interop.huggingface.published import Published
 from uer.model.model_file import ModelFile
 from uer.text.base import Tokenizer
 from uer.text.library import LibraryTokenizer, with_special
@@ -26,15 +27,23 @@ def tokenizer_files(file: ModelFile, converted: Converted) -> dict[str, bytes]:
     if converted.pipeline == "text-generation":  # A prompt must stay open.
         template = template._replace(end=())
     # Only a prompt may spell `[MASK]` or `[SEP]`. In any other text they are text, as in a corpus.
-    splits = not (file.reads_verbatim or converted.pipeline in ("fill-mask", "text-generation"))
+    takes_prompts = converted.pipeline == "fill-mask" or converted.generation is not None
+    splits = not (file.reads_verbatim or takes_prompts)
     spelled = {role: tokenizer.pieces[index] for role, index in tokenizer.special.items()}
     spelled |= {"bos": spelled["cls"], "eos": spelled["sep"]}
-    unlisted = {*spelled.values(), *(tokenizer.pieces[i] for i in tokenizer.text_markers if splits)}
+    stated = Published.of(file.settings).tokenizer
+    if "eos_token" in stated:  # A source that names its tokens gets none that it did not name.
+        spelled = {role: p for role, p in spelled.items() if role not in ("cls", "sep", "bos")}
+    named = {f"{role}_token": piece for role, piece in spelled.items()} | stated
+    unlisted = {
+        *(piece for key, piece in named.items() if key.endswith("_token")),
+        *(tokenizer.pieces[i] for i in tokenizer.text_markers if splits),
+    }
     segments = ["token_type_ids"] if options.segments_num > 1 else []
     longest = file.settings.get("published_limit", options.max_seq_length)
     if converted.pipeline == "text-classification":  # `predict` cuts at the training length too.
         longest = file.settings.get("seq_length", longest)
-    config = {f"{role}_token": piece for role, piece in spelled.items()} | {
+    config = named | {
         "additional_special_tokens": [p for p in tokenizer.markers if p not in unlisted],
         "model_input_names": ["input_ids", *segments, "attention_mask"],
         "model_max_length": longest,

@@ -24,21 +24,17 @@ NEEDLESS = {
     "factorized_embedding_parameterization": "an --emb_size of its own implies it",
     "share_embedding": "sides that share a vocabulary share their embeddings",
     "tgt_embedding": "the decoder's embedding follows the encoder's",
-    "relative_attention_buckets_num": "there are no buckets of relative positions",
     "log_path": LOGS,
     "log_level": LOGS,
     "log_file_level": LOGS,
 }
 # Each with what to do instead. Those that are switched off do no harm.
 ABSENT = {
-    "attention_head_size": "A head is --hidden_size / --heads_num wide.",
     "deep_init": "The nearest is --init modern.",
     "has_residual_attention": NONE,
     "label_smoothing": NONE,
     "lr_decay": "The decay spans all of the run after --warmup.",
     "prefix_lm_loss": NONE,
-    "relative_position_embedding": "The nearest is --position_embedding relative_learned.",
-    "remove_attention_scale": NONE,
     "sentence_selection_strategy": NONE,
     "sub_layers_num": CHARACTERS,
     "sub_vocab_path": CHARACTERS,
@@ -65,7 +61,11 @@ THEIR_CHOICES: dict[str, Meanings] = {
         "word": {"segments_num": 0},
         "dual": NONE,
     },
-    "layernorm": {"normal": {}, "t5": NONE},
+    "layernorm": {"normal": {}, "t5": {"layernorm_kind": "rms"}},
+    "relative_position_embedding": {
+        "false": {},
+        "true": {"position_embedding": "relative_buckets", "relative_distance": 128},
+    },
     "subword_type": {"none": {}, "char": CHARACTERS},
 }
 # Their values for flags that we have too.
@@ -164,6 +164,7 @@ def _translated(
 
 
 def _spelled(value: Any) -> str:
+    value = str(value).lower() if isinstance(value, bool) else value
     return " ".join(sorted(map(str, value if isinstance(value, list | tuple) else [value])))
 
 
@@ -196,7 +197,8 @@ def _approximations(given: dict[str, str], ours: Collection[str]) -> list[str]:
         if given.get("target", "mlm sp") == "mlm sp":
             notices.append(f"Pairs that are drawn from text teach the next sentence. {ORDER}")
     is_transformer = given.get("encoder", "transformer") in ("transformer", "bert", "gpt")
-    if "embedding" not in ours and is_transformer and "pos" not in embedding:
+    has_positions = "pos" in embedding or given.get("relative_position_embedding") == "true"
+    if "embedding" not in ours and is_transformer and not has_positions:
         notices.append(
             f"--embedding {given['embedding']}: positions follow --position_embedding instead, "
             "and are learned by default."

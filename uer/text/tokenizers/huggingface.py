@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import tokenizers
-from tokenizers import implementations, normalizers, pre_tokenizers
+from tokenizers import decoders, implementations, normalizers, pre_tokenizers
 
 from uer.errors import UerError
 from uer.registry import register_tokenizer
@@ -33,6 +33,8 @@ NORMALIZER_KEYS = {
 }
 # Other classes keep the same vocabulary files, but split words in code of their own.
 PLAIN_CLASSES = re.compile("(Bert|DistilBert|Electra|GPT2|Roberta)Tokenizer(Fast)?")
+# What `clean_up_tokenization_spaces` joins to the word before it.
+CLITICS = (".", "?", "!", ",", "' ", "n't", "'m", "'s", "'ve", "'re")
 FILE_ENDING = re.compile(r"\.(bin|pt|pth|ckpt|safetensors|json|txt|model)(-\w+)?$")
 
 
@@ -156,9 +158,23 @@ def _configure(backend: tokenizers.Tokenizer, config: Mapping[str, Any]) -> None
     if isinstance(backend.normalizer, normalizers.BertNormalizer):
         for key in NORMALIZER_KEYS.keys() & config.keys():
             setattr(backend.normalizer, NORMALIZER_KEYS[key], config[key])
+    kind = str(config.get("tokenizer_class")).removesuffix("Fast")
+    if kind == "T5Tokenizer":  # As in SentencePiece, a space before a marker or the end is dropped.
+        splits = pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()
+        backend.pre_tokenizer = pre_tokenizers.Sequence(list(splits))
+    elif kind == "GPT2Tokenizer" and _steps(backend) == ["Digits", "ByteLevel"]:
+        backend.pre_tokenizer = backend.pre_tokenizer[1]
+    if config.get("clean_up_tokenization_spaces") and kind == "T5Tokenizer":
+        joins = (decoders.Replace(f" {each}", each.strip()) for each in CLITICS)
+        backend.decoder = decoders.Sequence([decoders.Metaspace(), decoders.Fuse(), *joins])
     spaced = config.get("add_prefix_space")
     if isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel) and spaced is not None:
         backend.pre_tokenizer.add_prefix_space = spaced
+
+
+def _steps(backend: tokenizers.Tokenizer) -> list[str]:
+    state = json.loads(backend.pre_tokenizer.__getstate__()) if backend.pre_tokenizer else {}
+    return [step["type"] for step in state.get("pretokenizers", [])]
 
 
 def find_special(

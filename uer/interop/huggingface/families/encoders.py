@@ -1,26 +1,25 @@
-"""The families, each a setting of the one transformer with one table of names."""
+"""The families whose positions see the whole text."""
 
 from typing import Any
 
 from uer.errors import UerError
-from uer.interop.huggingface.family import ACTIVATIONS, SYNONYMS, Config, Family
+from uer.interop.huggingface.family import (
+    ACTIVATIONS,
+    FUSED_ATTENTION,
+    SYNONYMS,
+    Config,
+    Family,
+    layer_types,
+    layers,
+)
 from uer.nn.options import TransformerOptions
 
-LAYER = "stack.layers.{}."
-FUSED_ATTENTION = "attention.query+attention.key+attention.value"
 BERT_EMBEDDING = {
     "embedding.word": "embeddings.word_embeddings",
     "embedding.position": "embeddings.position_embeddings",
     "embedding.segment": "embeddings.token_type_embeddings",
     "embedding.norm": "embeddings.LayerNorm",
 }
-
-
-def _layers(prefix: str, names: dict[str, str]) -> dict[str, str]:
-    return {
-        "+".join(LAYER + part for part in ours.split("+")): prefix + theirs
-        for ours, theirs in names.items()
-    }
 
 
 class Bert(Family):
@@ -44,7 +43,7 @@ class Bert(Family):
         "is_decoder": False,
         "add_cross_attention": False,
     }
-    encoder = BERT_EMBEDDING | _layers(
+    encoder = BERT_EMBEDDING | layers(
         "encoder.layer.{}.",
         {
             "attention.query": "attention.self.query",
@@ -98,6 +97,11 @@ class Roberta(Bert):
         positions = config["max_position_embeddings"] - self.unused_positions(config)
         return super().read(config) | {"max_seq_length": positions}
 
+    def config_of(self, options: TransformerOptions, pad: int | None) -> Config:
+        config = super().config_of(options, pad)
+        config["max_position_embeddings"] += self.unused_positions(config)
+        return config
+
     def unused_positions(self, config: Config) -> int:
         if config["pad_token_id"] is None:
             raise UerError(f"{self.name} numbers positions from its pad token, and there is none.")
@@ -124,7 +128,7 @@ class Albert(Family):
     encoder = (
         BERT_EMBEDDING
         | {"embedding.projection": "encoder.embedding_hidden_mapping_in"}
-        | _layers(
+        | layers(
             "encoder.albert_layer_groups.{}.albert_layers.0.",
             {
                 "attention.query": "attention.query",
@@ -148,6 +152,7 @@ class Albert(Family):
         "ForTokenClassification": {"": "classifier"},
     }
     aliases = {"predictions.decoder.bias": "predictions.bias"}
+    always_projects = True
 
     def read(self, config: Config) -> dict[str, Any]:
         shares = config.get("num_hidden_groups", 1) == 1
@@ -158,52 +163,63 @@ class Albert(Family):
         return super().write(options) | {"num_hidden_groups": groups}
 
 
-class Gpt2(Family):
-    name, title, prefix, target = "gpt2", "GPT2", "transformer.", "lm"
+class DistilBert(Family):
+    name, title, prefix, target = "distilbert", "DistilBert", "distilbert.", "mlm"
     keys = {
-        "hidden_size": ("n_embd", 768),
-        "layers_num": ("n_layer", 12),
-        "heads_num": ("n_head", 12),
-        "feedforward_size": ("n_inner", None),
-        "hidden_act": ("activation_function", "gelu_new"),
-        "max_seq_length": ("n_positions", 1024),
-        "layernorm_eps": ("layer_norm_epsilon", 1e-5),
-        "dropout": ("resid_pdrop", 0.1),
-        "attention_dropout": ("attn_pdrop", 0.1),
+        "hidden_size": ("dim", 768),
+        "layers_num": ("n_layers", 6),
+        "heads_num": ("n_heads", 12),
+        "feedforward_size": ("hidden_dim", 3072),
+        "hidden_act": ("activation", "gelu"),
+        "max_seq_length": ("max_position_embeddings", 512),
+        "dropout": ("dropout", 0.1),
+        "attention_dropout": ("attention_dropout", 0.1),
         "tie_weights": ("tie_word_embeddings", True),
     }
-    fixed = {
-        "mask": "causal",
-        "layernorm_positioning": "pre",
-        "remove_embedding_layernorm": True,
-        "segments_num": 0,
-    }
-    switches = {
-        "scale_attn_weights": True,
-        "scale_attn_by_inverse_layer_idx": False,
-        "add_cross_attention": False,
-    }
-    encoder = {
-        "embedding.word": "wte",
-        "embedding.position": "wpe",
-        "stack.norm": "ln_f",
-    } | _layers(
-        "h.{}.",
+    fixed = Bert.fixed | {"segments_num": 0, "classifier_head": "relu"}
+    encoder = BERT_EMBEDDING | layers(
+        "transformer.layer.{}.",
         {
-            FUSED_ATTENTION: "attn.c_attn",
-            "attention.output": "attn.c_proj",
-            "attention_norm": "ln_1",
-            "feed_forward.up": "mlp.c_fc",
-            "feed_forward.down": "mlp.c_proj",
-            "feed_forward_norm": "ln_2",
+            "attention.query": "attention.q_lin",
+            "attention.key": "attention.k_lin",
+            "attention.value": "attention.v_lin",
+            "attention.output": "attention.out_lin",
+            "attention_norm": "sa_layer_norm",
+            "feed_forward.up": "ffn.lin1",
+            "feed_forward.down": "ffn.lin2",
+            "feed_forward_norm": "output_layer_norm",
         },
     )
-    heads = {"LMHeadModel": {"": "lm_head"}}
-    head_needs = {"LMHeadModel": {"has_lmtarget_bias": False}}
-    transposes = True
+    heads = {
+        "ForMaskedLM": {
+            "": "vocab_projector",
+            "dense": "vocab_transform",
+            "norm": "vocab_layer_norm",
+        },
+        "ForSequenceClassification": {"pooler": "pre_classifier", "output": "classifier"},
+        "ForTokenClassification": {"": "classifier"},
+    }
 
-    def write(self, options: TransformerOptions) -> Config:
-        return super().write(options) | {"embd_pdrop": options.dropout}
+
+class Electra(Family):
+    name, title, prefix, target = "electra", "Electra", "electra.", "mlm"
+    keys = Bert.keys | {
+        "emb_size": ("embedding_size", 128),
+        "hidden_size": ("hidden_size", 256),
+        "heads_num": ("num_attention_heads", 4),
+        "feedforward_size": ("intermediate_size", 1024),
+    }
+    fixed = Bert.fixed | {"classifier_head": "gelu"}
+    switches = Bert.switches
+    encoder = Bert.encoder | {"embedding.projection": "embeddings_project"}
+    heads = Roberta.heads | {
+        "ForMaskedLM": {
+            "": "generator_lm_head",
+            "dense": "generator_predictions.dense",
+            "norm": "generator_predictions.LayerNorm",
+        }
+    }
+    head_needs = Roberta.head_needs
 
 
 class ModernBert(Family):
@@ -232,13 +248,16 @@ class ModernBert(Family):
         "remove_first_layernorm": True,
         "feed_forward": "gated",
         "segments_num": 0,
+        "classifier_head": "normed",
+        "tagger_head": "normed",
     }
     switches = {"rope_scaling": None}
+    foreign_switches = {"partial_rotary_factor": 1}
     encoder = {
         "embedding.word": "embeddings.tok_embeddings",
         "embedding.norm": "embeddings.norm",
         "stack.norm": "final_norm",
-    } | _layers(
+    } | layers(
         "layers.{}.",
         {
             FUSED_ATTENTION: "attn.Wqkv",
@@ -249,12 +268,21 @@ class ModernBert(Family):
             "feed_forward_norm": "mlp_norm",
         },
     )
-    heads = {"ForMaskedLM": {"": "decoder", "dense": "head.dense", "norm": "head.norm"}}
+    HIDDEN_LAYER = {"dense": "head.dense", "norm": "head.norm"}
+    heads = {
+        "ForMaskedLM": {"": "decoder"} | HIDDEN_LAYER,
+        "ForSequenceClassification": {"output": "classifier"} | HIDDEN_LAYER,
+        "ForTokenClassification": {"": "classifier"} | HIDDEN_LAYER,
+    }
+    poolings = {
+        **{name: {"classifier_pooling": "cls"} for name in ("auto", "first")},
+        "mean": {"classifier_pooling": "mean"},
+    }
     ROPES = {"full_attention": "global_rope_theta", "sliding_attention": "local_rope_theta"}
     BIASES = ("norm_bias", "attention_bias", "mlp_bias")
 
     def completed(self, config: Config) -> Config:
-        defaults = {"local_attention": 128, "classifier_bias": False}
+        defaults = {"local_attention": 128, "classifier_bias": False, "classifier_pooling": "cls"}
         config = super().completed(defaults | dict.fromkeys(self.BIASES, False) | config)
         activation = config.get("classifier_activation", "gelu")
         config["classifier_activation"] = SYNONYMS.get(activation, activation)
@@ -265,7 +293,7 @@ class ModernBert(Family):
                 config[self.ROPES[kind]] = rope["rope_theta"]
         count = config["num_hidden_layers"]
         periods = [config["global_attn_every_n_layers"], *range(1, count + 1)]
-        fitting = (p for p in periods if self._layer_types(count, p) == config.get("layer_types"))
+        fitting = (p for p in periods if layer_types(count, p) == config.get("layer_types"))
         config["global_attn_every_n_layers"] = next(fitting, periods[0])
         if config["global_attn_every_n_layers"] == 1:
             config |= {"local_attention": None, "local_rope_theta": None}
@@ -281,11 +309,11 @@ class ModernBert(Family):
         config = super().write(options)
         config["global_rope_theta"] = options.rope_theta
         config["local_rope_theta"] = options.local_rope_theta or options.rope_theta
-        period = config["global_attn_every_n_layers"]
+        period = config["global_attn_every_n_layers"] = config["global_attn_every_n_layers"] or 1
         return config | {
             **dict.fromkeys(self.BIASES, not options.remove_transformer_bias),
             "local_attention": 2 * (options.local_window or options.max_seq_length),
-            "layer_types": self._layer_types(options.layers_num, period),
+            "layer_types": layer_types(options.layers_num, period),
             "rope_parameters": {
                 kind: {"rope_type": "default", "rope_theta": config[key]}
                 for kind, key in self.ROPES.items()
@@ -299,18 +327,3 @@ class ModernBert(Family):
             "classifier_bias": not options.remove_transformer_bias,
             "decoder_bias": True,
         }
-
-    @staticmethod
-    def _layer_types(count: int, period: int) -> list[str]:
-        return ["sliding_attention" if i % period else "full_attention" for i in range(count)]
-
-
-FAMILIES = {f.name: f for f in (Bert(), Roberta(), XlmRoberta(), Albert(), Gpt2(), ModernBert())}
-
-
-def family_of(config: Config, source: str) -> Family:
-    # Google's own bert_config.json, and the first conversions of it, name no type.
-    name = config.get("model_type", "bert" if "num_hidden_layers" in config else None)
-    if name not in FAMILIES:
-        raise UerError(f"{source} has model_type {name!r}, but UER reads {', '.join(FAMILIES)}.")
-    return FAMILIES[name]
