@@ -21,6 +21,7 @@ from uer.kernels.memory import inference_batch_tokens, keeping_freed_memory
 
 IGNORED = -100
 MODERN_BERT = "answerdotai/ModernBERT-base"
+SMOL_LM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 Inputs = list[tuple[int, tuple[Tensor, ...]]]
 """For each step, its count of real tokens and the arguments of `forward`."""
 
@@ -195,6 +196,18 @@ class Gpt2(LanguageModel):
 
     def forward(self, tokens):
         states = self.model.transformer(tokens).last_hidden_state[:, :-1].flatten(0, 1)
+        return F.cross_entropy(self.model.lm_head(states), tokens[:, 1:].flatten())
+
+
+class SmolLm(LanguageModel):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.model = transformers.LlamaForCausalLM.from_pretrained(
+            SMOL_LM, dtype=torch.float32, use_cache=False
+        )
+
+    def forward(self, tokens):
+        states = self.model.model(tokens).last_hidden_state[:, :-1].flatten(0, 1)
         return F.cross_entropy(self.model.lm_head(states), tokens[:, 1:].flatten())
 
 

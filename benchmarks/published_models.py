@@ -1,10 +1,13 @@
 """Checks published models against transformers and sentence-transformers.
 
-First the results that users see, and then logits: after import, and after training and an export.
+First the results that users see. Then ids, logits and greedy texts: after import, and after
+training and an export.
 UER_TEST_DATA=... python benchmarks/published_models.py [hub name ...]
 """
 
+import itertools
 import json
+import re
 import sys
 import tempfile
 import warnings
@@ -18,6 +21,7 @@ from common import data, hardware
 
 import uer
 
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODELS = [
     "google-bert/bert-base-uncased",
     "google-bert/bert-base-chinese",
@@ -25,12 +29,23 @@ MODELS = [
     "albert/albert-base-v2",
     "distilbert/distilgpt2",
     "answerdotai/ModernBERT-base",
+    "distilbert/distilbert-base-uncased",
+    SMOL,
+    "google-t5/t5-small",
+    "google/flan-t5-small",
+    "facebook/bart-large-cnn",
 ]
+AUTO = {
+    "lm": transformers.AutoModelForCausalLM,
+    "s2s": transformers.AutoModelForSeq2SeqLM,
+    "cls": transformers.AutoModelForSequenceClassification,
+}
 TOLERANCE = 1e-3
 LINES = 1000
 # Longer than ModernBERT's window, so that its local layers differ from its global ones.
 LENGTHS = (200, 17)
 PROMPTS = ["The capital of France is", "Once upon a time", "def f(x):\n    ", " One.\n\nTwo"]
+REQUESTS = ["translate English to German: That is  good. ", "The <extra_id_0> walks in 1984"]
 DOCUMENTS = 8
 
 
@@ -39,23 +54,64 @@ def lines_of(corpus: str) -> list[str]:
     return [line.strip() for line in lines if line.strip()][:LINES]
 
 
+def oracle_of(name: str, target: str) -> transformers.PreTrainedModel:
+    auto = AUTO.get(target, transformers.AutoModelForMaskedLM)
+    return auto.from_pretrained(name, dtype=torch.float32)
+
+
 @torch.no_grad()
-def compare(ours: str, theirs: str, lines: list[str]) -> tuple[int, float]:
-    """How many lines get other ids, and the largest difference between logits."""
-    model = uer.load(ours, precision="fp32", device="cpu")
-    expected = transformers.AutoTokenizer.from_pretrained(theirs)(lines, add_special_tokens=False)
+def compare(ours: str, theirs: str, lines: list[str]) -> tuple[int, float, int]:
+    """How many lines get other ids, the largest gap between logits, and how many texts differ."""
+    model, tokenizer = load(ours), transformers.AutoTokenizer.from_pretrained(theirs)
+    expected = tokenizer(lines, add_special_tokens=False)
     ids = [model.tokenizer.encode(line) for line in lines]
     differing = sum(a != b for a, b in zip(ids, expected.input_ids, strict=True))
 
-    causal = model.target == "lm"
-    auto = transformers.AutoModelForCausalLM if causal else transformers.AutoModelForMaskedLM
-    oracle = auto.from_pretrained(theirs, dtype=torch.float32)
-    text = [token for line in ids for token in line]
+    oracle, text = oracle_of(theirs, model.target), [token for line in ids for token in line]
     examples = [uer.Example.framed(model.tokenizer, text[:length]) for length in LENGTHS]
-    head = model.network.loss["lm" if causal else "mlm"].head
-    logits = head(model.encoder(uer.collate(examples)))
-    wanted = torch.cat([oracle(torch.from_numpy(e.tokens)[None]).logits[0] for e in examples])
-    return differing, (logits - wanted).abs().max().item()
+    inputs = [{"input_ids": torch.from_numpy(each.tokens)[None]} for each in examples]
+    loss = model.network.loss["mlm" if model.target == "bert" else model.target]
+    if model.target == "s2s":
+        for each, given in zip(examples, inputs, strict=True):
+            given["labels"] = given["input_ids"]
+            each.decoder_tokens = np.append(model.tokenizer.decoding.start[0], each.tokens[:-1])
+    states = model.encoder(batch := uer.collate(examples))
+    if model.target == "s2s":
+        states = loss.decoder(batch.decoder, uer.Memory(states, batch.layout))
+    logits, wanted = loss.head(states), torch.cat([oracle(**each).logits[0] for each in inputs])
+    tokens = min(logits.shape[1], wanted.shape[1])  # Either may have rows that no text gives.
+    gap = (logits[:, :tokens] - wanted[:, :tokens]).abs().max().item()
+    return differing, gap, other_texts(model, oracle, tokenizer) if oracle.can_generate() else 0
+
+
+def other_texts(model: uer.Model, oracle, tokenizer) -> int:
+    """Of 80 tokens, which is beyond the least length that a summarising BART may write."""
+    prompts = PROMPTS
+    if model.target == "s2s":
+        prompts = [*REQUESTS, *(f"summarize: {text}" for text in texts()[4:6])]
+    elif tokenizer.chat_template:
+        chat = [{"role": "user", "content": "What is 12 times 3?"}]
+        prompts = [
+            *prompts,
+            tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True),
+        ]
+
+    def greedy(prompt: str) -> str:
+        inputs = tokenizer(prompt, return_tensors="pt")
+        ids = oracle.generate(**inputs, max_new_tokens=80, do_sample=False, num_beams=1)[0].tolist()
+        ids = ids[:-1] if ids[-1] == tokenizer.eos_token_id else ids
+        if model.target == "lm":
+            return tokenizer.decode(ids)
+        text = tokenizer.decode(ids[len(model.tokenizer.decoding.start) :])
+        return " ".join(
+            re.sub("<(extra_id_.*?|unk)>", r" \g<0> ", text).split()
+        )  # Ours stand apart.
+
+    pairs = zip(model.generate(prompts, max_new_tokens=80), map(greedy, prompts), strict=True)
+    differing = [pair for pair in pairs if pair[0] != pair[1]]
+    for pair in differing:
+        print(*map(repr, pair), sep="\n", file=sys.stderr)
+    return len(differing)
 
 
 def check(name: str, folder: Path) -> bool:
@@ -63,8 +119,12 @@ def check(name: str, folder: Path) -> bool:
     lines = lines_of("en_docs.valid.txt") + lines_of("zh_docs.txt")
     lines = lines[::-1] if chinese else lines
     imported = compare(name, name, lines)
+    corpus = data(f"corpora/{'zh_docs.txt' if chinese else 'en_docs.valid.txt'}")
+    if load(name).target == "s2s":
+        corpus = folder / "pairs.tsv"
+        corpus.write_text("".join(f"{a}\t{b}\n" for a, b in itertools.pairwise(lines[:100])))
     uer.pretrain(
-        corpus_path=data(f"corpora/{'zh_docs.txt' if chinese else 'en_docs.valid.txt'}"),
+        corpus_path=corpus,
         pretrained_model_path=name,
         output_model_path=folder / "model.bin",
         total_steps=3,
@@ -77,12 +137,9 @@ def check(name: str, folder: Path) -> bool:
     )
     export = uer.export(folder / "model.bin", folder / "exported")
     exported = compare(str(folder / "model.bin"), str(export.path), lines)
-    print(
-        f"| {name} | {imported[0]} of {len(lines):,} | {imported[1]:.1e} "
-        f"| {export.architecture} | {exported[0]} | {exported[1]:.1e} |",
-        flush=True,
-    )
-    return all(not differing and gap <= TOLERANCE for differing, gap in (imported, exported))
+    before, after = (f"{ids} | {gap:.1e} | {texts}" for ids, gap, texts in (imported, exported))
+    print(f"| {name} | {before} | {export.architecture} | {after} |", flush=True)
+    return all(not (ids or texts) and gap <= TOLERANCE for ids, gap, texts in (imported, exported))
 
 
 def texts() -> list[str]:
@@ -114,14 +171,13 @@ def score_gap(name: str, _: Path) -> float:
     return np.abs(load(name).predict(pairs()) - wanted).max()
 
 
-def other_texts(name: str, _: Path) -> float:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    oracle = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    inputs = (tokenizer(prompt, return_tensors="pt") for prompt in PROMPTS)
-    written = (oracle.generate(**each, max_new_tokens=20, do_sample=False)[0] for each in inputs)
-    wanted = [tokenizer.decode(ids, skip_special_tokens=True) for ids in written]
-    ours = load(name).generate(PROMPTS, max_new_tokens=20)
-    return sum(a != b for a, b in zip(ours, wanted, strict=True))
+@torch.no_grad()
+def probability_gap(name: str, _: Path) -> float:
+    tokenizer, oracle = transformers.AutoTokenizer.from_pretrained(name), oracle_of(name, "cls")
+    inputs = (tokenizer(*pair, truncation=True, return_tensors="pt") for pair in pairs()[2:6])
+    wanted = torch.cat([oracle(**each).logits.softmax(1) for each in inputs])
+    rows = load(name).predict(pairs()[2:6], output_prob=True)
+    return (torch.tensor([list(row.values())[1:] for row in rows]) - wanted).abs().max().item()
 
 
 def other_pair_ids(name: str, _: Path) -> float:
@@ -135,7 +191,7 @@ def other_pair_ids(name: str, _: Path) -> float:
 def perplexity_gap(name: str, folder: Path) -> float:
     """Relative, for documents of many lines that fit the model."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    oracle = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    oracle = oracle_of(name, "lm")
     whole = Path(data("corpora/en_docs.valid.txt")).read_text().split("\n\n")[:DOCUMENTS]
     documents = [document[:3000] for document in whole]
     ids = [tokenizer(document, return_tensors="pt").input_ids for document in documents]
@@ -151,7 +207,9 @@ RESULTS = [
     ("sentence-transformers/all-MiniLM-L6-v2", vector_gap, 1e-4),
     ("intfloat/e5-small-v2", vector_gap, 1e-4),
     ("cross-encoder/ms-marco-MiniLM-L6-v2", score_gap, 1e-4),
-    ("distilbert/distilgpt2", other_texts, 0),
+    ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", probability_gap, 1e-4),
+    ("facebook/bart-large-mnli", probability_gap, 1e-4),
+    (SMOL, perplexity_gap, 0.005),
     ("distilbert/distilgpt2", perplexity_gap, 0.005),
     ("FacebookAI/roberta-base", other_pair_ids, 0),
     ("FacebookAI/xlm-roberta-base", other_pair_ids, 0),
@@ -170,14 +228,16 @@ def main() -> None:
             result = measure(name, Path(folder))
         print(f"| {name} | {measure.__name__} | {result:.2g} | {limit} |", flush=True)
         failed += [] if result <= limit else [name]
-    print("\n| Model | Lines with other ids | Logits | Exported as | Other ids | Logits |")
-    print("|---|---|---|---|---|---|")
+    columns = "Lines with other ids | Logits | Other texts"
+    print(f"\n| Model | {columns} | Exported as | {columns} |\n{'|---' * 8}|")
     only_results = {name for name, _, _ in RESULTS} - set(MODELS)
     for name in (name for name in chosen or MODELS if name not in only_results):
         with tempfile.TemporaryDirectory() as folder:
             failed += [] if check(name, Path(folder)) else [name]
     if failed:
-        sys.exit(f"Other results, other ids, or logits over {TOLERANCE} apart: {', '.join(failed)}")
+        sys.exit(
+            f"Other results, ids or texts, or logits over {TOLERANCE} apart: {', '.join(failed)}"
+        )
 
 
 if __name__ == "__main__":

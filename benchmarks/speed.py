@@ -66,6 +66,13 @@ CPU_ROWS = {
         LARGE,
         files={"corpus_path": ARTICLES},
     ),
+    "smollm2": Training(
+        {"pretrained_model_path": peers.SMOL_LM} | WHOLE,
+        peers.SmolLm,
+        1.5,
+        LARGE,
+        files={"corpus_path": ARTICLES},
+    ),
     "predict": Inference("predict", CLASSIFIER, "corpora/mrpc.train.tsv", 2000),
     "embed": Inference("embed", CLASSIFIER, "corpora/en_docs.valid.txt", 2000),
     "embed-long": Inference("embed", CLASSIFIER, "corpora/en_docs.valid.txt", 128, joined=12),

@@ -106,7 +106,7 @@ def continue_from(
     relabelled = bool(source.schema.names) and source.schema.names != schema.names
     for target, loss in network.loss.items():
         copier.copy_into(loss, f"loss.{target}.", declared_only=relabelled)
-    used = network.state_dict().keys() - transfer.new | set(transfer.loaded)
+    used = copier.tied | set(transfer.loaded)
     transfer.unused = [name for name in copier.stored if name not in used]
     return network, transfer
 
@@ -121,7 +121,7 @@ class _Copier:
 
     def __init__(self, source: SourceModel, schema: Schema) -> None:
         self.stored, self.old, self.new = source.read_weights(), source.schema, schema
-        self.transfer, self.done = Transfer(), set[Tensor]()
+        self.transfer, self.done, self.tied = Transfer(), set[Tensor](), set[str]()
 
     @torch.no_grad()
     def copy_into(self, module: nn.Module, prefix: str, declared_only: bool = False) -> None:
@@ -137,10 +137,11 @@ class _Copier:
                     declared.add(name)
         column = getattr(module, "label_column", None)
         for own_name, tensor in module.state_dict(prefix=prefix, keep_vars=True).items():
+            name, rows = stored_as.get(own_name, own_name), indexed_by.get(own_name)
             if tensor in self.done:  # Tied to one that came before.
+                self.tied.add(name)
                 continue
             self.done.add(tensor)
-            name, rows = stored_as.get(own_name, own_name), indexed_by.get(own_name)
             is_known = own_name in declared and (rows != "classes" or column)
             is_copied = (is_known or not declared_only) and self._copy(name, tensor, rows, column)
             (self.transfer.loaded if is_copied else self.transfer.new).append(name)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from typing import Any
 
 import tokenizers
@@ -21,6 +22,12 @@ from uer.text.tokenizers.sentencepiece import SentencePieceTokenizer
 def tokenizer_files(file: ModelFile, converted: Converted) -> dict[str, bytes]:
     """Each file's name and content. Texts are read and framed as they were in training."""
     tokenizer, options = file.schema.tokenizer, converted.options
+    if converted.config["model_type"] == "qwen2" != file.settings.get("family"):
+        warnings.warn(
+            "AutoTokenizer gives every qwen2 model Qwen's own rules for splitting text. Load this "
+            "one's tokenizer with PreTrainedTokenizerFast.",
+            stacklevel=2,
+        )
     template = tokenizer.template
     if options.segments_num < 2:
         template = template._replace(second_segment=0)

@@ -164,6 +164,11 @@ def _configure(backend: tokenizers.Tokenizer, config: Mapping[str, Any]) -> None
         backend.pre_tokenizer = pre_tokenizers.Sequence(list(splits))
     elif kind == "GPT2Tokenizer" and _steps(backend) == ["Digits", "ByteLevel"]:
         backend.pre_tokenizer = backend.pre_tokenizer[1]
+    elif kind == "LlamaTokenizer" and getattr(backend.model, "byte_fallback", False):
+        scheme = "always" if config.get("legacy") else "first"
+        scheme = "never" if config.get("add_prefix_space") is False else scheme
+        backend.normalizer = None
+        backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
     if config.get("clean_up_tokenization_spaces") and kind == "T5Tokenizer":
         joins = (decoders.Replace(f" {each}", each.strip()) for each in CLITICS)
         backend.decoder = decoders.Sequence([decoders.Metaspace(), decoders.Fuse(), *joins])
