@@ -23,6 +23,7 @@ class FastPaths:
     # The others serve only CPUs.
     hashed_dropout: bool = True
     no_stored_noise: bool = True
+    fewer_stored_activations: bool = True
     index_select_embedding: bool = True
     folding: bool = True
     unfused_attention: bool = True

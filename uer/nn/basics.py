@@ -1,8 +1,10 @@
 """Small parts that every network uses."""
 
+import torch
 from torch import Tensor, nn
 
 from uer.kernels.dropout import dropout
+from uer.kernels.gates import gated_product, stores_less
 from uer.kernels.linear import joined_linear, joining_pays, linear
 from uer.kernels.norms import layer_norm, rms_norm
 from uer.nn.options import TransformerOptions
@@ -40,6 +42,13 @@ def apply_each(x: Tensor, *layers: Linear, activation: str | None = None) -> lis
             return joined_linear(x, [layer.weight for layer in layers], biases, activation)
     first, *others = layers
     return [first(x, activation) if activation else first(x), *(layer(x) for layer in others)]
+
+
+def apply_gated(x: Tensor, gate: Linear, up: Linear, activation: str) -> Tensor:
+    """`activation(gate(x)) * up(x)`."""
+    if stores_less(x):
+        return gated_product(gate(x), up(x), activation)
+    return torch.mul(*apply_each(x, gate, up, activation=activation))
 
 
 class Dropout(nn.Module):

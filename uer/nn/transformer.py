@@ -9,7 +9,7 @@ from uer.data.batch import Batch, Layout, Selection, Visibility
 from uer.kernels.precision import compute_dtype
 from uer.kernels.shapes import with_few_shapes
 from uer.nn.attention import Attention, AttentionSetup, attention_spec
-from uer.nn.basics import Dropout, Layer, Linear, apply_each, build_norm
+from uer.nn.basics import Dropout, Layer, Linear, apply_gated, build_norm
 from uer.nn.cache import Cache
 from uer.nn.options import TransformerOptions
 from uer.nn.positions import BucketBias, Rotation
@@ -34,8 +34,7 @@ class FeedForward(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.gate is None:
             return self.down(self.up(x, self.activation))
-        gate, up = apply_each(x, self.gate, self.up, activation=self.activation)
-        return self.down(gate * up)
+        return self.down(apply_gated(x, self.gate, self.up, self.activation))
 
 
 class TransformerLayer(Layer):
