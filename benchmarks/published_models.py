@@ -102,10 +102,10 @@ def other_texts(model: uer.Model, oracle, tokenizer) -> int:
         ids = ids[:-1] if ids[-1] == tokenizer.eos_token_id else ids
         if model.target == "lm":
             return tokenizer.decode(ids)
-        text = tokenizer.decode(ids[len(model.tokenizer.decoding.start) :])
-        return " ".join(
-            re.sub("<(extra_id_.*?|unk)>", r" \g<0> ", text).split()
-        )  # Ours stand apart.
+        text = tokenizer.decode([i for i in ids if i not in model.tokenizer.decoding.start])
+        # UER shows such tokens between single spaces.
+        shown = "|".join(re.escape(token) for token in tokenizer.all_special_tokens)
+        return " ".join(filter(None, map(str.strip, re.split(f"({shown})", text))))
 
     pairs = zip(model.generate(prompts, max_new_tokens=80), map(greedy, prompts), strict=True)
     differing = [pair for pair in pairs if pair[0] != pair[1]]

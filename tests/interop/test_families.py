@@ -139,8 +139,7 @@ def their_texts(oracle, model, max_new_tokens=8, **flags):
         ids = ids[:-1] if ids[-1] in np.ravel(oracle.generation_config.eos_token_id) else ids
         if model.target == "lm":
             return model.tokenizer.decode(ids[len(model.tokenizer.template.start) :])
-        has_marker = ids[0] != START and ids[1:2] == [START]
-        return model.tokenizer.decode(ids[1 + has_marker :])
+        return model.tokenizer.decode(i for i in ids[1:] if i != START or ids[0] == START)
 
     return [*map(text, PROMPTS)]
 

@@ -85,8 +85,8 @@ class GenerativeLoss(Loss):
             layout = Layout.of(np.ones(len(tokens), int), starts[prompt_of_row] + step)
             batch = Batch(tokens, torch.zeros_like(tokens), layout).to(states.device)
             states = self.next_states(encoder, batch, cache)
-        marker = list(decoding.start[1:])
-        return [b.best[len(marker) :] if b.best[:1] == marker else b.best for b in beams]
+        # A start marker is no part of the text, and some models write it several times.
+        return [[token for token in beam.best if token not in decoding.start[1:]] for beam in beams]
 
     def text_of(self, prompt: Example, ids: list[int]) -> str:
         tokenizer, prefix = self.schema.target_tokenizer, self.prefix_of(prompt)
