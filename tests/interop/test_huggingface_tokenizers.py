@@ -89,3 +89,45 @@ def test_googles_vocabulary_is_its_models_tokenizer(tmp_path):
     path = Path(os.environ["UER_TEST_DATA"], "vocab/google_uncased_en_vocab.txt")
     folder = bert_folder(tmp_path, path.read_text().splitlines())
     assert tokenizer(vocab_path=path).fingerprint == resaved(folder, tmp_path / "json").fingerprint
+
+
+def flan_like():
+    pieces = ["<pad>", "</s>", "<unk>", "▁", "▁a", "▁b", "a", "b", ".", "'s", "<extra_id_0>"]
+    backend = tokenizers.Tokenizer(tokenizers.models.Unigram([(p, -1.0) for p in pieces], 2))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    backend.decoder = tokenizers.decoders.Metaspace()
+    backend.add_special_tokens([*pieces[:3], pieces[-1]])
+    return backend, {"extra_ids": 1, "clean_up_tokenization_spaces": True}
+
+
+def smollm_like():
+    backend = tokenizers.implementations.ByteLevelBPETokenizer()
+    backend.train_from_iterator(["a   b"] * 3, 300, special_tokens=["<|endoftext|>"])
+    steps = [tokenizers.pre_tokenizers.Digits(True), backend.pre_tokenizer]
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.Sequence(steps)
+    return backend, {}
+
+
+def llama_like():
+    pieces = ["<unk>", "<s>", "</s>", "▁", "a", "b", "▁a", ".", "1", "'", "s"]
+    ids = {piece: index for index, piece in enumerate(pieces)}
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE(ids, [("▁", "a")], byte_fallback=True))
+    steps = [tokenizers.normalizers.Prepend("▁"), tokenizers.normalizers.Replace(" ", "▁")]
+    backend.normalizer = tokenizers.normalizers.Sequence(steps)
+    backend.add_special_tokens(pieces[:3])
+    return backend, {"legacy": False}
+
+
+@pytest.mark.parametrize(
+    ("kind", "make"), [("T5", flan_like), ("GPT2", smollm_like), ("Llama", llama_like)]
+)
+def test_a_tokenizers_class_overrules_its_file_as_in_transformers(tmp_path, kind, make):
+    backend, config = make()
+    backend.save(str(tmp_path / "tokenizer.json"))
+    config["tokenizer_class"] = f"{kind}Tokenizer"
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    ours, theirs = tokenizer(tokenizer_path=tmp_path), hf.AutoTokenizer.from_pretrained(tmp_path)
+    texts = [" a b ", "a </s>a", "a  1", "a . b 's"]
+    wanted = theirs(texts, add_special_tokens=False).input_ids
+    assert ours.encode_verbatim(texts) == wanted != [backend.encode(text).ids for text in texts]
+    assert kind != "T5" or ours.decode(wanted[-1]) == theirs.decode(wanted[-1]) == "a. b's"

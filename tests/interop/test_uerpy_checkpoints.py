@@ -140,7 +140,8 @@ def test_export_keeps_the_states():
         ({"encoder.linear.weight": torch.ones(WIDTH, WIDTH)}, {}, "projection.*does not fit"),
         ({"embedding.word.embedding.weight": torch.ones(21, WIDTH)}, {}, "21 tokens"),
         ({}, {"layers_num": 2}, "has layers_num 1"),
-        ({}, {"remove_attention_scale": True}, "remove_attention_scale"),
+        ({}, {"has_residual_attention": True}, "has_residual_attention"),
+        ({}, {"layernorm": "t5"}, "layernorm t5"),
     ],
 )
 def test_what_would_not_give_their_states_is_refused(changes, config, message):

@@ -51,6 +51,14 @@ def test_command_lines_become_our_settings(line, wanted):
     assert {name: values[name] for name in wanted} == wanted
 
 
+def test_t5s_norm_and_positions_are_translated():
+    config = {"layernorm": "t5", "relative_position_embedding": True, "embedding": ["word"]}
+    write("c.json", json.dumps(config | {"remove_attention_scale": True}))
+    values = resolved("--config_path c.json --attention_head_size 8")
+    names = "layernorm_kind", "position_embedding", "remove_attention_scale", "attention_head_size"
+    assert [values[name] for name in names] == ["rms", "relative_buckets", True, 8]
+
+
 def test_typed_flags_beat_their_config():
     config = {
         "data_processor": "t5",

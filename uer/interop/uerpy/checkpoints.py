@@ -139,6 +139,8 @@ class Checkpoint:
         name, options = choose_encoder(own, "causal" if is_causal else "full")
         if not isinstance(options, TransformerOptions):
             raise UerError(f"{self.name} holds a transformer. Leave out --encoder {name}.")
+        if options.layernorm_kind != "layer":
+            raise UerError(f"{self.name} has layernorm t5, which UER cannot import. Train it anew.")
         if "heads_num" not in settings.given:
             raise UerError(
                 f"{self.name} is a UER-py checkpoint, which holds no settings. Give its config as "
