@@ -1,10 +1,12 @@
 """Small parts that every network uses."""
 
+import torch
 from torch import Tensor, nn
 
 from uer.kernels.dropout import dropout
+from uer.kernels.gates import gated_product, stores_less
 from uer.kernels.linear import joined_linear, joining_pays, linear
-from uer.kernels.norms import layer_norm
+from uer.kernels.norms import layer_norm, rms_norm
 from uer.nn.options import TransformerOptions
 
 INIT_STD = 0.02
@@ -42,6 +44,13 @@ def apply_each(x: Tensor, *layers: Linear, activation: str | None = None) -> lis
     return [first(x, activation) if activation else first(x), *(layer(x) for layer in others)]
 
 
+def apply_gated(x: Tensor, gate: Linear, up: Linear, activation: str) -> Tensor:
+    """`activation(gate(x)) * up(x)`."""
+    if stores_less(x):
+        return gated_product(gate(x), up(x), activation)
+    return torch.mul(*apply_each(x, gate, up, activation=activation))
+
+
 class Dropout(nn.Module):
     def __init__(self, rate: float) -> None:
         super().__init__()
@@ -56,6 +65,15 @@ class LayerNorm(nn.LayerNorm):
         return layer_norm(x, self.weight, self.bias, self.eps)
 
 
+class RmsNorm(nn.RMSNorm):
+    eps: float
+
+    def forward(self, x: Tensor) -> Tensor:
+        return rms_norm(x, self.weight, self.eps)
+
+
 def build_norm(width: int, options: TransformerOptions) -> nn.Module:
     """Every norm in embeddings, layers and heads is built here."""
+    if options.layernorm_kind == "rms":
+        return RmsNorm(width, options.layernorm_eps)
     return LayerNorm(width, options.layernorm_eps, bias=not options.remove_transformer_bias)

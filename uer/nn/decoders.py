@@ -27,6 +27,11 @@ class DecoderOptions:
         minimum=1,
         maximum=2**10,
     )
+    decoder_heads_num: int | None = option(None, "by default --heads_num", minimum=1, maximum=2**10)
+    decoder_feedforward_size: int | None = option(
+        None, "by default --feedforward_size", minimum=1, maximum=2**20
+    )
+    has_decoder_bias: bool = option(True, "give the decoder's output layer a bias")
 
 
 class Decoder(nn.Module):
@@ -73,20 +78,28 @@ class LstmDecoder(Decoder):
         return x
 
 
+def decoder_style(encoder: TransformerOptions, options: DecoderOptions) -> TransformerOptions:
+    is_lstm = options.decoder == "lstm"
+    layers = min(encoder.layers_num, 2) if is_lstm else encoder.layers_num
+    style = dataclasses.replace(
+        encoder,
+        layers_num=options.decoder_layers_num or layers,
+        heads_num=options.decoder_heads_num or encoder.heads,
+        feedforward_size=options.decoder_feedforward_size or encoder.feedforward_width,
+        segments_num=0,
+    )
+    if is_lstm:
+        style.position_embedding = "rotary"  # No table of positions: recurrence knows the order.
+    return style
+
+
 def build_decoder(
     encoder: Encoder, options: DecoderOptions, vocab_size: int | None = None
 ) -> Decoder:
     """A decoder in the encoder's style. Without a `vocab_size`, it shares the word embeddings."""
-    is_lstm = options.decoder == "lstm"
-    layers = min(encoder.style.layers_num, 2) if is_lstm else encoder.style.layers_num
-    style = dataclasses.replace(
-        encoder.style, layers_num=options.decoder_layers_num or layers, segments_num=0
-    )
-    if is_lstm:
-        style.position_embedding = "rotary"  # No table of positions: recurrence knows the order.
     words = encoder.embedding.word
-    decoder = (LstmDecoder if is_lstm else TransformerDecoder)(
-        style, vocab_size or words.num_embeddings
+    decoder = (LstmDecoder if options.decoder == "lstm" else TransformerDecoder)(
+        decoder_style(encoder.style, options), vocab_size or words.num_embeddings
     )
     if vocab_size is None:
         decoder.embedding.word = words
