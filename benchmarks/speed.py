@@ -66,8 +66,9 @@ CPU_ROWS = {
         LARGE,
         files={"corpus_path": ARTICLES},
     ),
+    # With 32 examples, the three contestants together need 22 GB.
     "smollm2": Training(
-        {"pretrained_model_path": peers.SMOL_LM} | WHOLE,
+        {"pretrained_model_path": peers.SMOL_LM, "batch_size": 16} | WHOLE,
         peers.SmolLm,
         1.5,
         LARGE,

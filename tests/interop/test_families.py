@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import random
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -94,7 +95,7 @@ def publish(folder, family, target=None, generation=(), **changes):
         if "norm" in name.lower() and name.endswith("weight"):  # Small gains would hide faults.
             weight.data += 1
     if changes.get("tie_word_embeddings") is False and family == "t5":  # As Flan-T5's files are.
-        model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.shared.weight))
+        model.lm_head.weight = torch.nn.Parameter(model.shared.weight.flip(0))
     for key, value in dict(generation).items():
         setattr(model.generation_config, key, value)
     model.save_pretrained(folder)
@@ -268,6 +269,36 @@ def test_a_fine_tuned_classifier_has_its_familys_head(tmp_path, family, new):
     assert exported.config.model_type == family
     ours = torch.tensor([row["prob_1"] for row in model.predict(TEXTS, output_prob=True)])
     assert_close(ours, their_logits(exported, model).view(3, 2).softmax(1)[:, 1])
+
+
+def test_a_run_from_before_these_options_is_still_the_same_run(tmp_path):
+    publish(tmp_path / "in", "gpt2")
+    run = RUN | {"pretrained_model_path": tmp_path / "in", "output_model_path": tmp_path / "m.bin"}
+    run |= {"train_path": table(tmp_path / "train.tsv", 1), "save_checkpoint_steps": 1}
+    wanted = uer.finetune(**run, classifier_head="tanh", final_model="last").file.weights
+    old = torch.load(tmp_path / "m.bin-1")
+    for values in (old["settings"], old["identity"]["settings"], old["origins"]):
+        for name in ("classifier_head", "layernorm_kind", "rope_scaling"):
+            del values[name]
+    for path in tmp_path.glob("m.bin*"):
+        if path.is_file() and path.suffix != ".pt":
+            path.unlink()
+    torch.save(old, tmp_path / "m.bin-1")
+    torch.testing.assert_close(uer.finetune(**run, final_model="last").file.weights, wanted)
+    assert "at step 1" in (tmp_path / "m.bin.logs/train.log").read_text()
+
+
+@pytest.mark.parametrize("family", ["qwen2", "t5", "bart"])
+def test_a_config_alone_gives_the_same_architecture(tmp_path, family):
+    source = publish(tmp_path / "in", family)
+    model = uer.pretrain(
+        **RUN | {"config_path": tmp_path / "in", "tokenizer_from": tmp_path / "in"},
+        corpus_path=table(tmp_path / ("corpus.txt" if family == "qwen2" else "corpus.tsv"), 2),
+        output_model_path=tmp_path / "model.bin",
+    )
+    with pytest.warns(match="PreTrainedTokenizerFast") if family == "qwen2" else nullcontext():
+        exported = load_whole(AUTO[model.target], model.export(tmp_path / "out").path)
+    assert (type(exported), exported.num_parameters()) == (type(source), source.num_parameters())
 
 
 def test_span_corruption_continues_t5_with_its_own_sentinels(tmp_path):

@@ -63,7 +63,8 @@ def convert(file: ModelFile, family_name: str | None, encoder_only: bool) -> Con
     weights = {key: w for key, w in file.weights.items() if not key.startswith(EMBEDDER)}
     if options.segments_num and not file.settings.get("segments_num", True):
         weights["encoder.embedding.segment.weight"] = torch.zeros(1, options.embedding_width)
-    ids, decoder = _token_ids(file, family), Settings(file.settings).take(DecoderOptions)
+    ids = _token_ids(file, family)
+    decoder = Settings(file.settings if family.decoder else {}).take(DecoderOptions)
     config = family.config_of(options, ids["pad_token_id"]) | ids
     config |= family.head_switches(options) | family.write_decoder(options, decoder)
     links = Links(family, options, decoder, config)
@@ -170,10 +171,9 @@ def _explain_lost_decoder(file: ModelFile, head: OwnHead) -> None:
     able = (family for family in FAMILIES.values() if family.decoder)
     nearest = min(able, key=lambda family: len(family.obstacles(options)))
     obstacle, obstacles = _obstacle(file, nearest, options, head), nearest.obstacles(options)
-    reason = (
-        f": {obstacle}." if obstacle else f". {_advice(nearest, obstacles)}" if obstacles else "."
-    )
-    warnings.warn(f"The decoder is left out{reason}", stacklevel=2)
+    advice = "" if obstacle or not obstacles else f" {_advice(nearest, obstacles)}"
+    reason = f": {obstacle}" if obstacle else ""
+    warnings.warn(f"The decoder is left out{reason}.{advice}", stacklevel=2)
 
 
 def _own_heads(file: ModelFile) -> list[OwnHead]:
