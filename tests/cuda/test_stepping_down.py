@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.support import losses, train, write
+from tests.support import losses, train, weights, write
 from uer.commands.check_device import checks
 from uer.commands.check_device.jobs import Fault
 from uer.kernels import attention, compilable_loss, half_weights, linear, vocabulary_loss
@@ -151,3 +151,27 @@ def test_auto_compiles_if_that_pays(documents, monkeypatch, seconds_per_pass, co
     )
     assert train(documents, **RUN).settings["compile"] == compiles
     assert 0 < measured[0] < 10
+
+
+STATEFUL = """
+import random, torch, uer
+from uer.targets.mlm import MlmDataLoader, MlmLoss, MlmOptions
+
+class Stateful(MlmLoss):
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.register_buffer("passes", torch.zeros(()))
+
+    def forward(self, hidden, batch):
+        self.passes += torch.is_grad_enabled()
+        noise = torch.tensor([random.gauss(0, 0.1) for _ in range(32)]).to(batch.tokens.device)
+        return super().forward({"mlm": hidden["mlm"] * (1 + self.passes) + noise}, batch)
+
+uer.register_target("stateful", MlmDataLoader, Stateful, options=MlmOptions)
+random.seed(0)
+"""
+
+
+def test_a_loss_with_state_and_noise_is_neither_blamed_nor_changed(documents):
+    train(documents, plugin=write("stateful.py", STATEFUL), target="stateful", device="cuda")
+    assert (notes(), weights()["loss.stateful.passes"]) == ([], 4)

@@ -11,7 +11,13 @@ from torch._dynamo.utils import counters
 import uer
 from tests.release.test_stored_files import CURVES, STORED, assert_follows
 from tests.support import ROOT, losses, train, write
+from uer.distributed.parallel import Parallel
+from uer.distributed.world import World
 from uer.kernels.compiler import CACHE_VARIABLE, lasting_cache
+from uer.optim.optimization import Optimization
+from uer.settings import Settings
+from uer.training.routes import COMPILED
+from uer.training.stepper import Stepper
 
 RECURRENT = ("bilm",)
 
@@ -78,3 +84,11 @@ def test_the_cache_lasts_unless_the_user_has_placed_it(monkeypatch, tmp_path):
     with lasting_cache(3):
         assert os.environ[CACHE_VARIABLE] == str(tmp_path / "uer/compiled/3")
     assert str(tmp_path) not in os.environ[CACHE_VARIABLE]
+
+
+@pytest.mark.parametrize("in_one_block", [False, True])
+def test_weights_that_share_a_block_as_under_cudnn_get_the_eager_optimizer(in_one_block):
+    parts = torch.zeros(8).split(4) if in_one_block else [torch.zeros(4), torch.zeros(4)]
+    parallel = Parallel(torch.nn.ParameterList(parts), World())
+    stepper = Stepper(parallel, Optimization(Settings({})), "fp32", COMPILED)
+    assert (stepper.compiled is None) == in_one_block

@@ -79,7 +79,8 @@ def backpropagate(
     for index, batch in enumerate(batches):
         if forward.route.replays:
             torch.compiler.cudagraph_mark_step_begin()
-        world.generator.manual_seed(derive_seed(seed, world.rank * len(batches) + index))
+        for generator in {world.generator, torch.default_generator}:
+            generator.manual_seed(derive_seed(seed, world.rank * len(batches) + index))
         is_last = index == len(batches) - 1
         with contextlib.nullcontext() if is_last else parallel.no_sync():
             with world.sharing_a_batch():

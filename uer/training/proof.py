@@ -1,8 +1,8 @@
 """Tests a route on this device, by comparing its results with those of the plain one in fp32."""
 
 import contextlib
-import itertools
 import math
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -57,39 +57,17 @@ class Trial:
 
     def fault(self, forward: Pass) -> str | None:
         """How the pass goes wrong, if it does."""
-        return self._disagreement(forward) or self._warm_up(forward)
-
-    def _disagreement(self, forward: Pass) -> str | None:
-        """A Loss that samples can tip the other way by chance, so a second batch must agree."""
-        with self.leaving_no_trace(), self._without_dropout():
-            return self._compare(forward, 0) and self._compare(forward, 1)
-
-    def _warm_up(self, forward: Pass) -> str | None:
-        """Compiles each usual shape now, so that none fails, or stalls, in mid-run."""
-        shapes = forward.shapes
-        if not shapes:
-            return None
-        with self.leaving_no_trace():
-            for shape in reversed(shapes.usual):  # The largest sets the memory needed.
-                sample = (collate(self.micro_batch(n)) for n in range(SEARCHED_MICRO_BATCHES))
-                for batch in itertools.islice((b for b in sample if shapes.holds(shape, b)), 1):
-                    padded = shapes.pad(batch, shape)
-                    # A CUDA graph's first call is eager, its second records, and the rest replay.
-                    seeds = range(4 if forward.route.replays else 1)
-                    losses = [self._loss(forward, padded, seed) for seed in seeds]
-                    self.network.require_gradients()
-                    if losses[1:] and _differ(*losses[:2]) and not _differ(*losses[2:]):
-                        return "every replay drops the same units"
-        return None
+        # A Loss that samples can tip the other way by chance, so a second batch must agree.
+        with self._without_dropout():
+            fault = self._compare(forward, 0) and self._compare(forward, 1)
+        return fault or self._warm_up(forward)
 
     def run(self, forward: Pass, batches: Sequence[Batch], seed: int = 0) -> Results:
         """One update's passes, over micro-batches that are still on the CPU."""
-        world = World(device=forward.device)
-        counts = {
-            term: sum(int(b.scored(term).sum()) for b in batches) for term in batches[0].labels
-        }
+        world, terms = World(device=forward.device), batches[0].labels
+        counts = {term: sum(int(batch.scored(term).sum()) for batch in batches) for term in terms}
         scale = FP16_LOSS_SCALE if forward.precision == "fp16" else 1.0
-        with forward.route.switches():
+        with forward.route.switches(), self._leaving_no_trace():
             tally = backpropagate(
                 forward,
                 Parallel(self.network, world, forward=forward),
@@ -98,17 +76,31 @@ class Trial:
                 seed,
                 torch.full((), scale, device=world.device) if scale > 1 else scale,
             )
-        results: Results = {
-            ("loss", term): torch.tensor(loss / max(count, 1))
-            for term, (_, loss, count, *_) in tally.by_term()
-        }
-        for name, param in self.network.trainable().items():
-            grad = torch.zeros_like(param) if param.grad is None else param.grad
-            results["gradient", name] = grad / scale
+            results: Results = {
+                ("loss", term): torch.tensor(loss / max(count, 1))
+                for term, (_, loss, count, *_) in tally.by_term()
+            }
+            for name, param in self.network.trainable().items():
+                grad = torch.zeros_like(param) if param.grad is None else param.grad
+                results["gradient", name] = grad / scale
         return results
 
+    def _warm_up(self, forward: Pass) -> str | None:
+        """Compiles each usual shape now, so that none fails, or stalls, in mid-run."""
+        if not (shapes := forward.shapes):
+            return None
+        for shape in reversed(shapes.usual):  # Smaller shapes can reuse the largest one's memory.
+            sample = (collate(self.micro_batch(n)) for n in range(SEARCHED_MICRO_BATCHES))
+            if batch := next((each for each in sample if shapes.holds(shape, each)), None):
+                # A CUDA graph's first call is eager, its second records, and the rest replay.
+                seeds = range(4 if forward.route.replays else 1)
+                losses = [self._loss(forward, shapes.pad(batch, shape), seed) for seed in seeds]
+                if losses[1:] and _differ(*losses[:2]) and not _differ(*losses[2:]):
+                    return "every replay drops the same units"
+        return None
+
     @contextlib.contextmanager
-    def leaving_no_trace(self) -> Iterator[None]:
+    def _leaving_no_trace(self) -> Iterator[None]:
         """A pass may change buffers, such as a batch norm's statistics."""
         buffers = {name: buffer.clone() for name, buffer in self.network.named_buffers()}
         try:
@@ -121,8 +113,9 @@ class Trial:
     @contextlib.contextmanager
     def _without_dropout(self) -> Iterator[None]:
         """A network without any stays as it is, so that its compiled code serves training too."""
-        batch, plain = collate(self._small_batches(0)[0]), self.new_pass(PLAIN)
-        has_dropout = _differ(*(self._loss(plain, batch, seed) for seed in (0, 1)))
+        batch, plain, has_dropout = collate(self._small_batches(0)[0]), self.new_pass(PLAIN), True
+        with contextlib.suppress(torch.OutOfMemoryError):
+            has_dropout = _differ(*(self._loss(plain, batch, seed) for seed in (0, 1)))
         # Layers are fast only in training, and only then has cuDNN a backward pass.
         parts = [
             part
@@ -149,16 +142,19 @@ class Trial:
 
     def _compare(self, forward: Pass, number: int) -> str | None:
         parts = [collate(part) for part in self._small_batches(number)]
-        batch = parts[0]
-        if forward.shapes:  # The code for one shape says nothing of that for another.
-            whole = collate(self.micro_batch(number))
-            parts, batch = [whole] if self.examples_interact else parts, forward.shapes.pad(whole)
+        if shapes := forward.shapes:  # The code for one shape says nothing of that for another.
+            whole, largest = collate(self.micro_batch(number)), shapes.usual[-1]
+            batch = shapes.pad(whole, largest if shapes.holds(largest, whole) else None)
+            parts = [whole] if self.examples_interact else parts
         else:
-            del parts[1:]
-        wanted = self.run(Pass(self.network, "fp32", PLAIN, recompute=self.recompute), parts)
-        rounding = dict.fromkeys(wanted, 0.0)
-        if self.precision != "fp32":
+            batch, parts = parts[0], parts[:1]
+        try:
+            wanted = self.run(Pass(self.network, "fp32", PLAIN, recompute=self.recompute), parts)
+            # In fp32 too, where it shows how far a Loss differs from one call to the next.
             rounding = _rounding(self.run(self.new_pass(PLAIN), parts), wanted)
+        except torch.OutOfMemoryError:  # Stepping down would only need more.
+            warnings.warn("The fast paths are untested: the plain one does not fit.", stacklevel=1)
+            return None
         for _ in range(2 * forward.route.replays):  # So a replay is judged, on other input.
             self.run(forward, [batch.with_tokens(batch.tokens.roll(1))])
         errors = _errors(self.run(forward, [batch]), wanted)
@@ -197,7 +193,7 @@ def optimizer_disagreement(
             for param in params:
                 param.grad.copy_(torch.randn(param.shape, generator=generator) * size)
                 param.grad.mul_(stepper.scaler.scale)
-            stepper.step(0.01 * (step + 1), gradients_last=True)
+            stepper.step(0.01 * (step + 1))
         return nn.utils.parameters_to_vector(params).detach().cpu() - start
 
     wanted = steps(torch.device("cpu"), PLAIN)

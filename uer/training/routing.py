@@ -6,6 +6,8 @@ import sys
 import time
 from typing import NamedTuple
 
+import torch
+
 from uer.data.batch import collate
 from uer.data.example import Example
 from uer.data.shapes import Shapes
@@ -41,6 +43,11 @@ def choose_route(
     was_compiled: bool,
 ) -> Choice:
     """Every rank must call this, and all take the same route."""
+
+    def say(text: str) -> None:
+        if world.rank == 0 and not spec.reports.quiet:
+            print(f"uer: {text}", file=sys.stderr)
+
     micro_batch = functools.partial(_sampled_micro_batch, spec, data)
     objective, wish = spec.architecture.objective, spec.compute.compile
     recompute, is_cpu = spec.compute.activation_checkpointing, world.device.type == "cpu"
@@ -51,8 +58,8 @@ def choose_route(
         trial.shapes = sampled_shapes(spec, data)
     if may_compile and not compiles:
         compiles = world.all_gather(_compiling_pays(spec, data, trial))[0]
-    if compiles and world.rank == 0 and not spec.reports.quiet:
-        print("Compiling the step. The first time, that can take minutes.", file=sys.stderr)
+    if compiles:
+        say("compiling the step, which can take minutes the first time")
     first = fastest_route(trial) if compiles else EAGER
     notes: list[str] = []
     for route in ROUTES[ROUTES.index(first) : -1]:
@@ -64,8 +71,9 @@ def choose_route(
         rank, fault = next((rank, fault) for rank, fault in enumerate(faults) if fault)
         where = f"on rank {rank}, " if world.size > 1 else ""
         notes.append(f"{STEPPING_DOWN} {route.feature}: {where}{fault}")
+        say(notes[-1])  # At once, since after some errors a GPU fails at everything.
         del forward
-        gc.collect()  # A failed attempt's memory must not be missing from the next.
+        _free_memory(route)
     return Choice(trial.new_pass(PLAIN), notes)
 
 
@@ -101,6 +109,13 @@ def _fault_of(forward: Pass, trial: Trial, optimization: Optimization) -> str | 
         return f"{type(error).__name__}: {' '.join(lines[:2])}"
 
 
+def _free_memory(failed: Route) -> None:
+    if failed.compiles:
+        torch.compiler.reset()  # Nothing else releases the memory of CUDA graphs.
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
 def _compiling_pays(spec: RunSpec, data: RunData, trial: Trial) -> bool:
     seconds = 60 * (spec.budget.train_minutes or 0)
     if data.total_steps:
@@ -119,9 +134,8 @@ def _compiling_pays(spec: RunSpec, data: RunData, trial: Trial) -> bool:
 
 def _seconds_per_pass(trial: Trial) -> float:
     forward, batch, times = trial.new_pass(EAGER), collate(trial.micro_batch(0)), []
-    with trial.leaving_no_trace():
-        for _ in range(3):
-            started = time.perf_counter()
-            trial.run(forward, [batch])  # It reads the losses, and so waits for the device.
-            times.append(time.perf_counter() - started)
+    for _ in range(3):
+        started = time.perf_counter()
+        trial.run(forward, [batch])  # It reads the losses, and so waits for the device.
+        times.append(time.perf_counter() - started)
     return min(times)

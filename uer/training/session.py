@@ -31,8 +31,8 @@ from uer.training.step import Updater
 
 # These do not decide the result, but ranks that differed in them would wait for each other forever.
 SAME_ON_ALL_RANKS = (
-    "batch_size", "sharding", "report_steps", "eval_steps", "eval_epochs",
-    "save_checkpoint_steps", "save_checkpoint_minutes",
+    "batch_size", "sharding", "compile", "activation_checkpointing", "report_steps", "eval_steps",
+    "eval_epochs", "save_checkpoint_steps", "save_checkpoint_minutes",
 )  # fmt: skip
 Checkpoint = dict[str, Any]
 

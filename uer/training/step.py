@@ -21,18 +21,16 @@ class Updater:
         self.forward, self.network, self.world = forward, forward.network, world
         self.parallel = Parallel(self.network, world, sharding, forward)
         self.stepper = Stepper(self.parallel, optimization, forward.precision, forward.route)
-        self.gradients_last = False
 
     def backward(self, batches: Sequence[Batch], counts: Mapping[str, float], seed: int) -> Tally:
         """The batches are on the device, and padded if the pass has shapes."""
         scale = self.stepper.scaler.scale
         tally = backpropagate(self.forward, self.parallel, batches, counts, seed, scale)
         self.network.require_gradients()
-        self.gradients_last = len(batches) > 1 or self.world.size > 1
         return tally
 
     def step(self, learning_rate: float) -> Tensor:
-        return self.stepper.step(learning_rate, self.gradients_last)
+        return self.stepper.step(learning_rate)
 
     def state(self) -> dict[str, Any]:
         """Every rank must call this. The result is whole on rank 0."""

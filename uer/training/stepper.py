@@ -27,16 +27,16 @@ class Stepper:
         self.device = parallel.world.device
         self.scaler = LossScaler(self.device, enabled=precision == "fp16")
         self.compiled: Callable[[list[Group]], Tensor] | None = None
-        if route.compiles and optimization.factory.compilable and self.local is self.optimizer:
-            self.update_group = self.optimizer.update
+        # cuDNN keeps an RNN's weights in one block, which the compiler of torch 2.11 would corrupt.
+        lie_apart = len({param.untyped_storage() for param in self.params}) == len(self.params)
+        is_plain = optimization.factory.compilable and not parallel.shards_optimizer
+        if route.compiles and is_plain and lie_apart:
+            self.update_group = self.local.update
             self.compiled = compiled(self._update_groups, graphs=route.replays)
         self.has_stepped = False
 
-    def step(self, learning_rate: float, gradients_last: bool = False) -> Tensor:
-        """Returns the gradient's norm. If that is not finite, every rank skips the step.
-
-        `gradients_last` says that each update's gradients lie where those of the last one did.
-        """
+    def step(self, learning_rate: float) -> Tensor:
+        """Returns the gradient's norm. If that is not finite, every rank skips the step."""
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate * group["rate_scale"]
         if not self.compiled:
@@ -48,8 +48,9 @@ class Stepper:
         if not self.has_stepped:
             self.has_stepped = True
             mark_lasting(self.scaler.counters().values())
+            # Not the gradients: DDP moves them, perhaps to addresses that kernels cannot assume.
             for group in groups:
-                mark_lasting([*group.m, *group.v, *group.steps, *group.grads * gradients_last])
+                mark_lasting([*group.m, *group.v, *group.steps])
         with torch.no_grad():
             return self.compiled(groups).clone()  # The next replay overwrites the original.
 

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import importlib.util
+import math
 import os
 import platform
 import tempfile
@@ -174,7 +175,8 @@ def _speed_jobs(device: torch.device, route: Route) -> list[Job]:
         )
     for workload, name in names.items() if importlib.util.find_spec("transformers") else ():
         jobs.append(Job(f"{name}, compiled transformers", partial(peer_speed, workload, device)))
-    return jobs
+    # Compiling a large model may take any time.
+    return [job._replace(most_seconds=math.inf) for job in jobs]
 
 
 def _speed_lines(outcomes: list[Outcome]) -> Iterator[str]:

@@ -26,6 +26,8 @@ class Job(NamedTuple):
     name: str
     work: Callable[[], Any]
     """It raises if the check fails."""
+    most_seconds: float = 200
+    """If it has had longer than this by the deadline, it is taken to hang."""
 
 
 class Outcome(NamedTuple):
@@ -43,7 +45,7 @@ def run_jobs(
 ) -> Iterator[Outcome]:
     """Outcomes as they come. At the deadline, by `time.monotonic`, all that is left is dropped."""
     context, waiting = multiprocessing.get_context("spawn"), collections.deque(jobs)
-    running: dict[Any, tuple[Job, Any]] = {}
+    running: dict[Any, tuple[Job, Any, float]] = {}
     try:
         while (waiting or running) and (seconds := deadline - time.monotonic()) > 0:
             while waiting and len(running) < at_once:
@@ -52,15 +54,17 @@ def run_jobs(
                 process = context.Process(target=_child, args=arguments)
                 process.start()
                 theirs.close()
-                running[ours] = job, process
+                running[ours] = job, process, time.monotonic()
             for pipe in multiprocessing.connection.wait(list(running), seconds):
-                job, process = running.pop(pipe)
+                job, process, _ = running.pop(pipe)
                 yield Outcome(job.name, *_receive(pipe, process))
     finally:
-        for _, process in running.values():
+        for _, process, _ in running.values():
             _end(process)
-    for job in (*(job for job, _ in running.values()), *waiting):
-        yield Outcome(job.name, "not run", None)
+    for job, _, started in running.values():
+        hangs = (seconds := deadline - started) > job.most_seconds
+        yield Outcome(job.name, "FAIL" if hangs else "not run", f"no end after {seconds:.0f} s")
+    yield from (Outcome(job.name, "not run", None) for job in waiting)
 
 
 def _receive(pipe: Any, process: Any) -> tuple[Any, Any]:
