@@ -10,7 +10,7 @@ from uer.kernels.switches import FAST
 
 
 def stores_less(x: Tensor) -> bool:
-    """Whether to store less for the backward pass than autograd would. A compiler does so itself."""
+    """Whether to store less for the backward pass than autograd would. A compiler does already."""
     is_eager = x.is_cpu and not torch.compiler.is_compiling()
     return FAST.fewer_stored_activations and is_eager and torch.is_grad_enabled()
 

@@ -1,5 +1,6 @@
 """Norms, whose result has the precision of their input."""
 
+import functools
 from typing import Any
 
 import torch
@@ -45,7 +46,8 @@ class _RmsNorm(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, scales = ctx.saved_tensors
         if torch.is_grad_enabled():  # For a gradient of this gradient.
-            _, pull_back, *_ = torch.func.vjp(lambda *a: _plain_rms_norm(*a, ctx.eps), x, weight)
+            plain = functools.partial(_plain_rms_norm, eps=ctx.eps)
+            _, pull_back, *_ = torch.func.vjp(plain, x, weight)
             return *pull_back(grad), None
         # With a mean of zero, LayerNorm's fused gradient differs only in being centred.
         x_grad, weight_grad, _ = torch.ops.aten.native_layer_norm_backward(
