@@ -8,7 +8,6 @@ from pathlib import Path
 import common
 import torch
 from race import Laps
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import uer
 from uer.data.batch import Batch
@@ -64,7 +63,8 @@ def flops_per_text(verb: str, model: uer.Model, texts: list[str], flags: dict) -
 def train(verb: str, flags: dict, job_path: Path, laps: Laps) -> None:
     """The whole loop is timed: building batches, clipping and reports too."""
     tokens = [batch.token_count for batch in pickle.loads(job_path.read_bytes()).batches]
-    register_optimizer_step_post_hook(lambda *_: laps(tokens[laps.done]))
+    # The hook that follows every update, compiled or not. No built-in target uses it.
+    Network.after_update = lambda *_: laps(tokens[laps.done])
     getattr(uer, verb)(**flags)
 
 
