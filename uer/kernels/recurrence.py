@@ -4,14 +4,18 @@ import torch
 from torch import Tensor, nn
 
 from uer.kernels.precision import compute_dtype
+from uer.kernels.switches import HAS_BFLOAT16_KERNELS
 
 
 def run_rnn(rnn: nn.RNNBase, steps: Tensor) -> Tensor:
     """The output at every step."""
-    if steps.is_cuda and compute_dtype(steps) == torch.bfloat16:
-        # Autocast would run cuDNN in fp16, whose gradients underflow without loss scaling.
-        with torch.autocast("cuda", enabled=False):
-            return rnn(steps.float())[0]
+    dtype = compute_dtype(steps)
+    # Autocast would run cuDNN in fp16, whose gradients underflow without loss scaling.
+    would_underflow = steps.is_cuda and dtype == torch.bfloat16
+    lacks_kernel = steps.is_cpu and not (dtype == torch.bfloat16 and HAS_BFLOAT16_KERNELS)
+    if would_underflow or lacks_kernel:
+        with torch.autocast(steps.device.type, enabled=False):
+            return rnn(steps.to(rnn.get_parameter("weight_ih_l0").dtype))[0]
     return rnn(steps)[0]
 
 
