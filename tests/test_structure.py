@@ -18,7 +18,7 @@ ORDER = [
 NARROWED = {
     "kernels": ["data.batch"],
     "nn": ["kernels", "data.batch"],
-    "optim": [],
+    "optim": ["kernels.precision"],
     "model": ["text", "data", "kernels", "nn"],
     "targets": ["data", "kernels", "nn", "model"],
     "distributed": [],

@@ -97,6 +97,10 @@ def test_a_run_steps_down_and_learns_as_it_should(documents, monkeypatch, fault)
         checks.passes(["lm"], first, "bf16", GPU)
 
 
+def test_every_compiled_optimizer_follows_the_cpu():
+    checks.optimizers(GRAPH, ["bf16", "fp16"], GPU)
+
+
 def test_check_device_passes_and_with_a_planted_fault_fails(cli):
     words = ["check-device", "--parts", "eager", "--target", "bert"]
     planted = write(

@@ -70,7 +70,7 @@ def test_each_target_and_example_follows_its_curve_and_never_waits(host, name):
 @pytest.mark.parametrize("name", ["bert", "nsp", "cls", "s2s-lstm"])
 def test_each_precision_and_optimizer(host, name, precision):
     used = {CURVES[each]["settings"]["optimizer"] for each in ("bert", "nsp", "cls")}
-    assert used == set(OPTIMIZERS.built_in())
+    assert used | {"muon"} == set(OPTIMIZERS.built_in())
     follow_curve(name, precision=precision)
     assert host.waits == []
 
@@ -86,6 +86,14 @@ def test_the_compiled_step_leaves_the_host_little_to_do(host, name, precision):
     assert not counters["graph_break"]
     assert (host.waits, host.compiled_calls > 0) == ([], True)
     assert host.launches.total() <= 30
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_muon_never_waits(host, documents, precision):
+    run = {"optimizer": "muon", "learning_rate": 0.01, "total_steps": 10}
+    train(documents, **run, device="cuda", precision=precision)
+    assert (host.waits, host.launches["baddbmm"] > 0) == ([], True)
+    assert losses()[-1] < losses()[0] - 0.1
 
 
 PLANTED = """
@@ -116,7 +124,7 @@ def test_a_planted_cpu_tensor_is_refused(documents):
         train(documents, plugin=plugin, target="planted", device="cuda")
 
 
-@pytest.mark.parametrize("optimizer", ["bertadam", "adamw", "lamb"])
+@pytest.mark.parametrize("optimizer", ["bertadam", "adamw", "lamb", "muon"])
 def test_a_run_resumes_on_the_gpu_and_on_a_cpu(documents, optimizer):
     run = {"device": "cuda", "optimizer": optimizer, "save_checkpoint_steps": 2, "dropout": 0}
     train(documents, "whole/model.bin", **run, learning_rate=3e-3)

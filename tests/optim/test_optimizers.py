@@ -9,7 +9,10 @@ import uer
 from tests.support import shared
 from uer.optim.clipping import Clipping
 from uer.optim.lamb import Lamb
+from uer.optim.muon import Muon
+from uer.optim.optimization import Optimization
 from uer.optim.schedules import Schedule
+from uer.settings import Settings
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
@@ -100,9 +103,49 @@ def test_clipping_undoes_the_loss_scale(kind, norms, device):
         ("polynomial", [1, 0.5625, 0.25]),
         ("constant", [1, 1, 1]),
         ("inverse_sqrt", [1, 0.5**0.5, (1 / 3) ** 0.5]),
+        ("wsd", [1, 1, 1]),
         ("bert", [0.8, 0.6, 0.4]),
     ],
 )
 def test_schedules(name, rates):
     found = [Schedule(1, 0.2, name).rate(progress) for progress in (0, 0.1, 0.2, 0.4, 0.6)]
     assert found == pytest.approx([0, 0.5, *rates])
+
+
+@pytest.mark.parametrize(("share", "rates"), [(0.4, [1, 0.5, 0]), (1, [0.5, 0.25, 0])])
+def test_wsd_decays_over_its_share_or_from_the_end_of_the_warm_up(share, rates):
+    schedule = Schedule(1, 0.2, "wsd", decay_share=share)
+    assert [schedule.rate(progress) for progress in (0.6, 0.8, 1)] == pytest.approx(rates)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_muon_follows_torchs_own_and_skips_a_flagged_step(device):
+    torch.manual_seed(0)
+    starts = [torch.randn(shape) for shape in [(16, 48), (48, 16), (16, 48), (9,)]]
+    ours, theirs = ([start.to(where, copy=True) for start in starts] for where in (device, "cpu"))
+    common = {"lr": 0.02, "weight_decay": 0.1}
+    optimizer = Muon([{"params": ours[:3], "is_hidden": True}, {"params": ours[3:]}], **common)
+    oracles = [
+        torch.optim.Muon(theirs[:3], adjust_lr_fn="match_rms_adamw", **common),
+        torch.optim.AdamW(theirs[3:], eps=1e-6, **common),
+    ]
+    for fails in (False, False, True, False, False):
+        for one, other in zip(ours, theirs, strict=True):
+            other.grad = torch.randn_like(other) * (math.nan if fails else 1)
+            one.grad = other.grad.to(device, copy=True)
+        optimizer.found_inf = torch.tensor(float(fails), device=device)
+        for each in [optimizer] if fails else [optimizer, *oracles]:
+            each.step()
+    for start, one, other in zip(starts, ours, theirs, strict=True):
+        assert (one.cpu() - other).norm() < 0.03 * (other - start).norm()
+    assert [len(optimizer.state[param]) for param in ours] == [1, 1, 1, 3]
+
+
+def test_muon_orthogonalises_only_the_matrices_inside_layers():
+    options = uer.TransformerOptions(8, layers_num=1, position_embedding="relative_learned")
+    params = dict(uer.TransformerEncoder(options, 9).named_parameters())
+    groups = Optimization(Settings({"optimizer": "muon"})).parameter_groups(params)
+    hidden = {param for group in groups if group["is_hidden"] for param in group["params"]}
+    assert [name.split(".")[-2] for name, param in params.items() if param in hidden] == [
+        "query", "key", "value", "output", "up", "down",
+    ]  # fmt: skip

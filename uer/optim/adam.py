@@ -22,6 +22,8 @@ class Group(NamedTuple):
     betas: tuple[float, float]
     eps: float
     weight_decay: float
+    is_hidden: bool = False
+    """Whether these are matrices inside layers."""
 
 
 class AdamBase(torch.optim.Optimizer):
@@ -54,23 +56,29 @@ class AdamBase(torch.optim.Optimizer):
             self.update(group, self.found_inf)
 
     def groups(self) -> list[Group]:
-        """Of the parameters that have a gradient. Their state starts at zero."""
+        """Of the parameters that have a gradient."""
         groups = []
         for settings in self.param_groups:
             if params := [param for param in settings["params"] if param.grad is not None]:
-                states = [self.state[param] or self._start(param) for param in params]
-                m, v = ([state[name] for state in states] for name in self.moment_names)
-                steps = [state[self.step_name] for state in states] if self.step_name else []
+                states = [self.state[param] or self._start(param, settings) for param in params]
+                m, v, steps = (
+                    [state[name] for state in states if name and name in state]
+                    for name in (*self.moment_names, self.step_name)
+                )
                 rest = (settings[name] for name in ("lr", "betas", "eps", "weight_decay"))
-                groups.append(Group(params, [p.grad for p in params], m, v, steps, *rest))
+                group = Group(params, [param.grad for param in params], m, v, steps, *rest)
+                groups.append(group._replace(is_hidden=settings.get("is_hidden", False)))
         return groups
 
-    def _start(self, param: Tensor) -> dict[str, Tensor]:
-        state = self.state[param]
-        state.update({name: torch.zeros_like(param) for name in self.moment_names})
+    def first_state(self, param: Tensor, settings: dict[str, Any]) -> dict[str, Tensor]:
+        state = {name: torch.zeros_like(param) for name in self.moment_names}
         if self.step_name:
             state[self.step_name] = param.new_zeros((), dtype=torch.float32)
         return state
+
+    def _start(self, param: Tensor, settings: dict[str, Any]) -> dict[str, Tensor]:
+        self.state[param] = self.first_state(param, settings)
+        return self.state[param]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A stored count of steps may be a plain number, or lie on another device."""
@@ -96,7 +104,7 @@ def count_step(group: Group, found_inf: Tensor | None) -> None:
 
 def fused_adamw(group: Group, found_inf: Tensor | None) -> None:
     """AdamW's update of parameters and moments, in one pass over memory."""
-    params, grads, m, v, steps, lr, betas, eps, weight_decay = group
+    params, grads, m, v, steps, lr, betas, eps, weight_decay, _ = group
     update: Any = _opaque_adamw if torch.compiler.is_compiling() else _adamw
     update(params, grads, m, v, steps, lr, *betas, eps, weight_decay, found_inf)
 

@@ -39,7 +39,7 @@ class BertAdam(AdamBase):
     def plain_update(group: Group, found_inf: Tensor | None) -> None:
         if found_inf:
             return
-        params, grads, m, v, _, lr, (beta1, beta2), eps, weight_decay = group
+        params, grads, m, v, _, lr, (beta1, beta2), eps, weight_decay, _ = group
         torch._foreach_lerp_(m, grads, 1 - beta1)
         torch._foreach_mul_(v, beta2)
         torch._foreach_addcmul_(v, grads, grads, 1 - beta2)

@@ -17,7 +17,7 @@ from uer.settings import Settings, option, values_of
 class OptimizerOptions:
     """Optimizer"""
 
-    optimizer: str = option("bertadam", "bertadam, adamw, lamb, or one from a plugin")
+    optimizer: str = option("bertadam", "bertadam, adamw, lamb, muon, or one from a plugin")
     weight_decay: float = option(0.01, "for matrices; biases and norms have none", minimum=0)
     embedding_rate_scale: float = option(
         1.0, "multiplies the learning rate of the word embeddings", minimum=0
@@ -41,10 +41,19 @@ class Optimization:
         for name, param in params.items():
             decay = self.common.weight_decay if param.dim() > 1 else 0.0
             is_words = name.endswith("embedding.word.weight")
-            members[decay, self.common.embedding_rate_scale if is_words else 1.0].append(param)
+            scale = self.common.embedding_rate_scale if is_words else 1.0
+            is_matrix = param.dim() == 2 and name.rpartition(".")[2].startswith("weight")
+            is_hidden = self.factory.separates_hidden and is_matrix and ".layers." in name
+            members[decay, scale, is_hidden].append(param)
         return [
-            {"params": group, "weight_decay": decay, "lr": 0.0, "rate_scale": scale}
-            for (decay, scale), group in members.items()
+            {
+                "params": group,
+                "weight_decay": decay,
+                "lr": 0.0,
+                "rate_scale": scale,
+                "is_hidden": is_hidden,
+            }
+            for (decay, scale, is_hidden), group in members.items()
         ]
 
     def build(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:

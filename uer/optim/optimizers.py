@@ -8,6 +8,7 @@ import torch
 from uer.optim.adam import AdamW
 from uer.optim.bert_adam import BertAdam
 from uer.optim.lamb import Lamb
+from uer.optim.muon import Muon
 from uer.registry import register_optimizer
 from uer.settings import NoOptions, option
 
@@ -18,6 +19,8 @@ class OptimizerFactory:
     Options: ClassVar[type] = NoOptions
     compilable: ClassVar[bool] = False
     """Whether its optimizer is an AdamBase, whose `update` the compiled step calls."""
+    separates_hidden: ClassVar[bool] = False
+    """Whether the matrices inside layers get groups of their own, marked `is_hidden`."""
 
     @classmethod
     def build(cls, groups: list[dict[str, Any]], options: Any) -> torch.optim.Optimizer:
@@ -55,3 +58,8 @@ class AdamWFactory(AdamFamily):
 @register_optimizer("lamb")
 class LambFactory(AdamFamily):
     optimizer = Lamb
+
+
+@register_optimizer("muon")
+class MuonFactory(AdamFamily):
+    optimizer, separates_hidden = Muon, True

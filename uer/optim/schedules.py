@@ -14,12 +14,15 @@ class Schedule:
 
     learning_rate: float = option(1e-4, "the peak rate", minimum=0)
     warmup: float = option(0.1, "the share of the run that warms up", minimum=0, maximum=1)
-    scheduler: Literal["linear", "cosine", "polynomial", "constant", "inverse_sqrt", "bert"] = (
-        option(
-            "linear", "the decay after warm-up; bert is the 2019 formula, which decays from step 0"
-        )
+    scheduler: Literal[
+        "linear", "cosine", "polynomial", "constant", "inverse_sqrt", "wsd", "bert"
+    ] = option(
+        "linear", "the decay after warm-up; bert is the 2019 formula, which decays from step 0"
     )
     decay_power: float = option(2.0, "the exponent of the polynomial scheduler", minimum=0)
+    decay_share: float = option(
+        0.3, "the last share of the run, over which wsd decays", minimum=1e-9, maximum=1
+    )
 
     def __post_init__(self) -> None:
         if self.scheduler == "inverse_sqrt" and not self.warmup:
@@ -47,5 +50,7 @@ class Schedule:
                 return 1.0
             case "inverse_sqrt":
                 return math.sqrt(self.warmup / progress)
+            case "wsd":
+                return min((1 - progress) / min(self.decay_share, 1 - self.warmup), 1.0)
             case "bert":
                 return 1 - progress

@@ -180,25 +180,31 @@ def optimizer_disagreement(
 
     def steps(device: torch.device, route: Route) -> Tensor:
         generator = torch.Generator().manual_seed(0)
-        shapes = [(24, 16), (16, 24), (16,), (16,), (24,)]
-        params = nn.ParameterList(torch.randn(shape, generator=generator) for shape in shapes)
-        start = nn.utils.parameters_to_vector(params).detach()
-        parallel = Parallel(params.to(device), World(device=device))
-        stepper = Stepper(parallel, optimization, precision, route)
-        for param in params:
-            param.grad = torch.empty_like(param)
+        layers = nn.Sequential(nn.Linear(24, 16), nn.Linear(16, 24), nn.Linear(24, 16))
+        network = nn.ModuleDict({"stack": nn.ModuleDict({"layers": layers})})
+        start = torch.randn(sum(p.numel() for p in layers.parameters()), generator=generator)
+        nn.utils.vector_to_parameters(start, layers.parameters())
+        for param in layers.parameters():
+            param.data = param.data.to(device, copy=True)
+        params = list(layers.parameters())
+        stepper = Stepper(Parallel(network, World(device=device)), optimization, precision, route)
+        grads = [torch.empty_like(param) for param in params]
+        for param, grad in zip(params, grads, strict=True):
+            param.grad = grad
         for step, size in enumerate([1, 0.01, 10, math.nan, 0.1]):
             if route.replays:
                 torch.compiler.cudagraph_mark_step_begin()
-            for param in params:
-                param.grad.copy_(torch.randn(param.shape, generator=generator) * size)
-                param.grad.mul_(stepper.scaler.scale)
+            for grad in grads:
+                grad.copy_(torch.randn(grad.shape, generator=generator) * size)
+                grad.mul_(stepper.scaler.scale)
             stepper.step(0.01 * (step + 1))
         return nn.utils.parameters_to_vector(params).detach().cpu() - start
 
     wanted = steps(torch.device("cpu"), PLAIN)
     error = float((steps(device, route) - wanted).norm() / wanted.norm())
-    return None if error < 1e-3 else f"the optimizer's steps are off by {error:.1%}"
+    # Muon multiplies matrices in half precision.
+    tolerance = 0.05 if optimization.factory.separates_hidden else 1e-3
+    return None if error < tolerance else f"the optimizer's steps are off by {error:.1%}"
 
 
 def _differ(first: float, second: float) -> bool:
