@@ -6,9 +6,13 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from uer.nn.decoders import TransformerDecoder
+from uer.nn.embedding import Embedding
 from uer.nn.encoder import Encoder
+from uer.nn.encoders.transformer import TransformerEncoder
 from uer.nn.heads import MaskedTokenHead, VocabularyHead
 from uer.nn.options import TransformerOptions
 from uer.nn.positions import rotary_frequencies
@@ -17,8 +21,12 @@ from uer.settings import option
 
 # The standard deviation of a matrix is GAIN / sqrt(inputs).
 GAIN = 0.8
-# The size of query and key biases: how sharply a head attends to its neighbour at first.
+# How sharply a head attends to its neighbour at first: the size of its queries and keys.
 FOCUS = 2.1
+# Learned positions start as waves in their first channels, so many times the words' deviation.
+# Weaker ones are drowned as the words' vectors grow into those channels.
+WAVE_CHANNELS, WAVE_AMPLITUDE = 32, 3.0
+FASTEST_WAVE, SLOWEST_WAVE = 1.5, 0.005
 
 
 @dataclass
@@ -33,12 +41,17 @@ class InitOptions:
 
 @torch.no_grad()
 def init_layers(network: nn.Module) -> None:
-    for part in network.modules():
-        if isinstance(part, TransformerStack) and _is_fresh(part):
-            for layer in part.layers:
-                _init_layer(layer, part.options)
+    stacks = [m for m in network.modules() if isinstance(m, TransformerStack) and _is_fresh(m)]
+    for stack in stacks:
+        for layer in stack.layers:
+            _init_layer(layer, stack.options)
     if isinstance(network, Encoder) and _is_fresh(network.embedding):
         _draw_by_fan_in(network.embedding.word.weight)
+    for part in network.modules():
+        if not isinstance(part, TransformerEncoder | TransformerDecoder):
+            continue
+        if part.stack in stacks and _is_fresh(part.embedding):
+            _init_learned_positions(part.embedding, part.stack)
 
 
 @torch.no_grad()
@@ -74,9 +87,41 @@ def _init_layer(layer: Any, options: TransformerOptions) -> None:
     feed_forward.down.weight.zero_()
     if options.position_embedding == "rotary" and attention.query.bias is not None:
         # A query that is the key rotated by d positions scores highest d positions away.
-        heads = torch.arange(options.heads)
-        distances = (heads // 2 + 1) * (heads % 2 * 2 - 1)
-        angles = distances[:, None] * rotary_frequencies(options.head_size, options.rope_theta)
+        frequencies = rotary_frequencies(options.head_size, options.rope_theta)
+        angles = _neighbours(options.heads, causal=False)[:, None] * frequencies
         attention.query.bias.copy_(FOCUS * torch.cat([angles.cos(), angles.sin()], 1).flatten())
         zeros = torch.zeros_like(angles[: options.key_value_heads])
         attention.key.bias.copy_(FOCUS * torch.cat([zeros + 1, zeros], 1).flatten())
+
+
+def _neighbours(heads: int, causal: bool) -> Tensor:
+    """How far ahead each head looks: -1, 1, -2, 2 and so on, or else only back."""
+    order = torch.arange(heads)
+    return -order - 1 if causal else (order // 2 + 1) * (order % 2 * 2 - 1)
+
+
+def _init_learned_positions(embedding: Embedding, stack: TransformerStack) -> None:
+    """Keys copy the positions' waves, and each head's queries shift them to its neighbour."""
+    options, width = stack.options, stack.options.hidden_size
+    count = min(WAVE_CHANNELS, options.head_size, width // 4) // 2 * 2
+    if embedding.position is None or options.embedding_width != width or not count:
+        return
+    frequencies = torch.from_numpy(np.geomspace(FASTEST_WAVE, SLOWEST_WAVE, count // 2)).float()
+    angles = torch.arange(len(embedding.position.weight))[:, None] * frequencies
+    deviation = embedding.word.weight[:, count:].std() * (embedding.scale or 1)
+    waves = WAVE_AMPLITUDE * deviation * torch.cat([angles.cos(), angles.sin()], 1)
+    embedding.position.weight.copy_(F.pad(waves, (0, width - count)))
+    for table in filter(None, (embedding.word, embedding.segment)):
+        table.weight[:, :count] = 0
+
+    # The gain gives the neighbour the score that it gets under rotary positions, in a head of 64.
+    amplitude = WAVE_AMPLITUDE / math.sqrt(1 + count / width * (WAVE_AMPLITUDE**2 / 2 - 1))
+    divisor = 1 if options.remove_attention_scale else math.sqrt(options.head_size)
+    gain = FOCUS / amplitude * math.sqrt(8 * divisor / count)
+    shifts = _neighbours(options.heads, stack.visibility == "causal")[:, None] * frequencies
+    cos, sin = shifts.cos().diag_embed(), shifts.sin().diag_embed()
+    rotations = torch.cat([torch.cat([cos, -sin], 2), torch.cat([sin, cos], 2)], 1)
+    for layer in stack.layers:
+        for name, matrix in (("query", rotations), ("key", torch.eye(count))):
+            weight = layer.get_parameter(f"attention.{name}.weight")
+            weight.view(-1, options.head_size, width)[:, :count, :count] = gain * matrix
