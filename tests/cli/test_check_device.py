@@ -34,7 +34,9 @@ def test_recurrent_layers_run_in_half_precision_on_any_cpu(precision):
 
 def test_the_share_of_the_matmul_rate_counts_six_operations_for_each_weight(monkeypatch):
     monkeypatch.setattr(speed, "SECONDS_PER_WINDOW", 0)
-    found = speed.training_speed(speed.Workload("gpt2/mini", 512, 16, 2), EAGER, torch.device("cpu"))
+    found = speed.training_speed(
+        speed.Workload("gpt2/mini", 512, 16, 2), EAGER, torch.device("cpu")
+    )
     # The head skips a window's last one or two positions.
     assert 0.97 < found.flops_per_token / (6 * (4 * 12 * 256**2 + 512 * 256)) <= 1
     assert found.tokens_per_second > 0 and found.peak_bytes > 2**27

@@ -87,3 +87,12 @@ def test_recomputation_runs_each_layer_again_in_the_backward_pass(recompute):
         states = encoder(batch)
     states.sum().backward()
     assert len(calls) == 1 + recompute
+
+
+def test_the_sum_of_the_layers_may_outgrow_fp16():
+    encoder, batch = encoder_and_batch(layernorm_positioning="pre", layers_num=3)
+    for layer in encoder.stack.layers:
+        layer.feed_forward.down.bias.data[0] = 30_000
+    with torch.autocast("cpu", torch.float16):
+        found = encoder(batch)
+    torch.testing.assert_close(found.float(), encoder(batch), atol=0.01, rtol=0.01)
