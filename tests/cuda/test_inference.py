@@ -47,3 +47,13 @@ def test_a_verb_gives_the_same_result(verb, precision):
     np.testing.assert_allclose(found[1], wanted[1], atol=1e-4 if precision == "fp32" else 0.1)
     # Rounding may reorder near ties, of which so small a model has many.
     assert found[0] == wanted[0] if precision == "fp32" else len(found[0]) == len(wanted[0])
+
+
+def test_a_card_without_bf16_applies_a_model_that_outgrows_fp16(monkeypatch):
+    monkeypatch.setattr("uer.kernels.precision.fastest_precision", lambda _: "fp16")
+    finite = []
+    for precision in ("auto", "fp16"):
+        model = uer.load(STORED / "lm/model.bin", device="cuda", precision=precision)
+        model.encoder.stack.layers[0].feed_forward.down.bias.data[0] = 200_000
+        finite.append(np.isfinite(model.embed(TEXTS)).all())
+    assert finite == [True, False]

@@ -60,6 +60,8 @@ class Model:
         self.tokenizer = file.schema.tokenizer
         self.device = torch.device(device_type)
         self.precision = take_only(PrecisionOptions, {"precision": precision}).resolve(device_type)
+        if precision == "auto" and self.precision == "fp16":
+            self.precision = "fp32"  # Some models outgrow fp16, and only training would notice.
         self._packed_weights = PackedWeights()
 
     def __repr__(self) -> str:
