@@ -318,6 +318,35 @@ def test_span_corruption_continues_t5_with_its_own_sentinels(tmp_path):
     assert exported.num_parameters() == source.num_parameters()
 
 
+def test_a_plugins_decoder_keeps_its_sizes_without_the_plugin(tmp_path):
+    publish(tmp_path / "in", "bart")
+    file, pairs = open_model(str(tmp_path / "in")), table(tmp_path / "pairs.tsv", 2)
+    file = dataclasses.replace(file, settings=file.settings | {"target": ["not_loaded"]})
+    uer.storage.save(tmp_path / "plugin.bin", "model", file.content())
+    run = RUN | {"pretrained_model_path": tmp_path / "plugin.bin", "corpus_path": pairs}
+    with pytest.raises(uer.UerError, match="has decoder_heads_num 4, but the settings ask for 1"):
+        uer.pretrain(**run, target="s2s", decoder_heads_num=1)
+    settings = uer.pretrain(**run, target="s2s").settings
+    assert (settings["decoder_heads_num"], settings["decoder_layers_num"]) == (4, 1)
+
+
+def test_a_decoder_added_here_does_not_take_over_classifying(tmp_path):
+    publish(tmp_path / "in", "distilbert")
+    pairs, rows = table(tmp_path / "pairs.tsv", 2), table(tmp_path / "rows.tsv", 1)
+    uer.pretrain(**RUN, pretrained_model_path=tmp_path / "in", target="s2s", corpus_path=pairs)
+    run = RUN | {"pretrained_model_path": "out/model.bin", "output_model_path": "tuned.bin"}
+    model = uer.finetune(**run, train_path=rows)
+    assert model.settings["pooling"] != "decoder"
+
+
+def test_the_padding_side_and_the_generation_config_of_bare_weights_are_kept(tmp_path):
+    publish(tmp_path / "in", "llama", generation={"repetition_penalty": 1.5})
+    (tmp_path / "in/tokenizer_config.json").write_text('{"padding_side": "left"}')
+    path = load(tmp_path / "in/model.safetensors").export(tmp_path / "out").path
+    assert hf.AutoTokenizer.from_pretrained(path).padding_side == "left"
+    assert hf.GenerationConfig.from_pretrained(path).repetition_penalty == 1.5
+
+
 BART = {"target": ["s2s"], "segments_num": 0, "layernorm_eps": 1e-5, "decoder_heads_num": 1}
 SMALLER = {"hidden_size": 16, "feedforward_size": 24, "layers_num": 2}
 

@@ -131,3 +131,51 @@ def test_a_tokenizers_class_overrules_its_file_as_in_transformers(tmp_path, kind
     wanted = theirs(texts, add_special_tokens=False).input_ids
     assert ours.encode_verbatim(texts) == wanted != [backend.encode(text).ids for text in texts]
     assert kind != "T5" or ours.decode(wanted[-1]) == theirs.decode(wanted[-1]) == "a. b's"
+
+
+def save(folder, backend, model_type, **config):
+    backend.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    (folder / "config.json").write_text(json.dumps({"model_type": model_type}))
+    return tokenizer(tokenizer_path=folder), hf.AutoTokenizer.from_pretrained(folder)
+
+
+@pytest.mark.parametrize("model_type", ["llama", "mistral"])
+def test_spaces_around_markers_are_read_and_written_as_in_transformers(tmp_path, model_type):
+    backend, steps = llama_like()[0], tokenizers.decoders
+    backend.decoder = steps.Sequence(
+        [steps.Replace("▁", " "), steps.Fuse(), steps.Strip(" ", 1, 0)]
+    )
+    ours, theirs = save(
+        tmp_path, backend, model_type, tokenizer_class="LlamaTokenizer", legacy=False
+    )
+    for text in (" a", "a</s> b", "<s> a</s>b"):
+        ids = theirs(text, add_special_tokens=False).input_ids
+        assert (ours.encode(text, markers=True), ours.decode(ids, exact=True)) == (
+            ids,
+            theirs.decode(ids),
+        )
+
+
+def test_only_declared_tokens_are_special_and_the_config_may_declare_more(tmp_path):
+    """As in Qwen's files."""
+    pieces = [*sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet()), "<unk>", "<s>"]
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE({p: i for i, p in enumerate(pieces)}, []))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.add_special_tokens(["<|endoftext|>"])
+    added = {
+        "258": {"content": "<|endoftext|>", "special": True},
+        "259": {"content": "<think>", "special": False},
+    }
+    roles = {"bos_token": None, "unk_token": None, "eos_token": "<|endoftext|>"}
+    ours, theirs = save(
+        tmp_path,
+        backend,
+        "qwen3",
+        tokenizer_class="Qwen2Tokenizer",
+        added_tokens_decoder=added,
+        **roles,
+    )
+    texts = ["a <unk> b", "<s>x", "<think>a<|endoftext|>"]
+    assert ours.encode_verbatim(texts) == theirs(texts).input_ids
+    assert (ours.special, len(ours)) == ({"cls": 258, "sep": 258}, len(theirs))

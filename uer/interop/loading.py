@@ -99,7 +99,8 @@ def _open_state_dict(path: str, tensors: dict[str, Tensor], settings: Settings) 
     folder = str(Path(path).parent)
     tokenizer = flagged or files.read_tokenizer(folder)
     tokenizer_config = {} if flagged else files.tokenizer_config_of(folder)
-    file = import_model(path, config, tensors, tokenizer, tokenizer_config, padded=not flagged)
+    generation = None if flagged else files.read_generation_config(folder)
+    file = import_model(path, config, tensors, tokenizer, tokenizer_config, not flagged, generation)
     return Opened(file, tokenizer_flags(settings))
 
 

@@ -15,6 +15,7 @@ from uer.errors import UerError
 from uer.model.architecture import Architecture, choose_encoder
 from uer.model.model_file import known_targets
 from uer.model.network import Network
+from uer.nn.decoders import DecoderOptions
 from uer.nn.options import HEAD_FORMS
 from uer.registry import ENCODERS
 from uer.settings import Settings, names_of, values_of
@@ -37,10 +38,13 @@ class SourceModel:
         """The settings that shape the weights, which a run that continues them takes over."""
         targets = known_targets(self.settings)
         classes = [ENCODERS[self.settings["encoder"]].Options, *(t.options for t in targets)]
-        names = names_of(classes) - names_of([MaskingOptions, TextOptions])
+        # A decoder's weights are taken over even if its target's plugin is not loaded.
+        names = names_of([*classes, DecoderOptions]) - names_of([MaskingOptions, TextOptions])
         names |= {"encoder", "target"} if targets else {"encoder"}
         values = {name: value for name, value in self.settings.items() if name in names}
-        if "decoder_layers_num" in values and self.settings.get("published"):
+        if "decoder_layers_num" in values and (self.settings.get("published") or {}).get(
+            "has_decoder"
+        ):
             return {"pooling": "decoder"} | values  # It classifies as it would at home.
         return values
 
@@ -49,7 +53,12 @@ class SourceModel:
         wanted = values_of(architecture.encoder_options)
         if type(options) is not type(architecture.encoder_options):
             raise UerError(f"{self.name} has the {name} encoder. Leave out --encoder.")
-        for key, value in values_of(options).items():
+        stored = values_of(options)
+        if "decoder_heads_num" in self.settings.keys() & architecture.values.keys():
+            # Unlike the decoder's other sizes, it shows in no weight's shape.
+            for sizes, values in ((stored, self.settings), (wanted, architecture.values)):
+                sizes["decoder_heads_num"] = values["decoder_heads_num"] or sizes.get("heads_num")
+        for key, value in stored.items():
             if key not in ADJUSTABLE and wanted[key] != value:
                 raise UerError(
                     f"{self.name} has {key} {value}, but the settings ask for {wanted[key]}. The "

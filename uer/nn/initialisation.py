@@ -26,7 +26,7 @@ FOCUS = 2.1
 # Learned positions start as waves in their first channels, so many times the words' deviation.
 # Weaker ones are drowned as the words' vectors grow into those channels.
 WAVE_CHANNELS, WAVE_AMPLITUDE = 32, 3.0
-FASTEST_WAVE, SLOWEST_WAVE = 1.5, 0.005
+HIGHEST_FREQUENCY, LOWEST_FREQUENCY = 1.5, 0.005
 
 
 @dataclass
@@ -106,7 +106,9 @@ def _init_learned_positions(embedding: Embedding, stack: TransformerStack) -> No
     count = min(WAVE_CHANNELS, options.head_size, width // 4) // 2 * 2
     if embedding.position is None or options.embedding_width != width or not count:
         return
-    frequencies = torch.from_numpy(np.geomspace(FASTEST_WAVE, SLOWEST_WAVE, count // 2)).float()
+    frequencies = torch.from_numpy(
+        np.geomspace(HIGHEST_FREQUENCY, LOWEST_FREQUENCY, count // 2)
+    ).float()
     angles = torch.arange(len(embedding.position.weight))[:, None] * frequencies
     deviation = embedding.word.weight[:, count:].std() * (embedding.scale or 1)
     waves = WAVE_AMPLITUDE * deviation * torch.cat([angles.cos(), angles.sin()], 1)

@@ -39,10 +39,16 @@ class GenerationOptions:
         minimum=1e-3,
     )
     no_repeat_ngram_size: int | None = option(
-        None, "no run of so many tokens occurs twice; by default likewise, or 0", minimum=0
+        None,
+        "no run of so many tokens occurs twice; by default likewise, or 0",
+        minimum=0,
+        maximum=2**22,
     )
     min_new_tokens: int | None = option(
-        None, "do not end before so many tokens; by default likewise, or 0", minimum=0
+        None,
+        "do not end before so many tokens; by default likewise, or 0",
+        minimum=0,
+        maximum=2**22,
     )
 
     def __post_init__(self) -> None:

@@ -87,8 +87,9 @@ def import_model(
     tokenizer = tokenizer.with_template(
         template_of(name, tokenizer, tokenizer_config, family, options)
     )
-    published = Published.read(name, config, generation, tokenizer_config, tokenizer)
-    tokenizer = tokenizer.with_decoding(published.decoding(tokenizer, bool(family.decoder)))
+    has_decoder = bool(family.decoder)
+    published = Published.read(name, config, generation, tokenizer_config, tokenizer, has_decoder)
+    tokenizer = tokenizer.with_decoding(published.decoding(tokenizer, has_decoder))
     settings["published"] = dataclasses.asdict(published)
     settings |= values_of(decoder_options) if family.decoder else {}
     labels, targets = _labels(config), []

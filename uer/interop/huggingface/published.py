@@ -38,7 +38,8 @@ class Published:
     """Those of its config.json."""
     generation: Config = field(default_factory=dict)
     tokenizer: Config = field(default_factory=dict)
-    """Its chat template and special tokens."""
+    """Its chat template, padding side and special tokens."""
+    has_decoder: bool = False
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> Self:
@@ -52,6 +53,7 @@ class Published:
         generation: Config | None,
         tokenizer_config: Config,
         tokenizer: Tokenizer,
+        has_decoder: bool,
     ) -> Self:
         token_ids = {key: value for key, value in config.items() if key.endswith("_token_id")}
         if generation is None:
@@ -61,14 +63,18 @@ class Published:
         kept = {
             key: _content(value)
             for key, value in tokenizer_config.items()
-            if key == "chat_template" or (key.endswith("_token") and not isinstance(value, bool))
+            if key in ("chat_template", "padding_side")
+            or (key.endswith("_token") and not isinstance(value, bool))
         }
+        if str(tokenizer_config.get("tokenizer_class")).startswith("Llama"):
+            kept.setdefault("padding_side", "left")  # That class's default.
         return cls(
             name if is_hub_name(name) else Path(name).resolve().name,
             is_hub_name(name),
             _with_tokens(token_ids, pieces.get),
             _with_tokens(generation, pieces.get),
             kept,
+            has_decoder,
         )
 
     def config_ids(self, tokenizer: Tokenizer) -> Config:

@@ -65,9 +65,10 @@ class HuggingFaceTokenizer(LibraryTokenizer):
             config = read_tokenizer_config(file.parent)
             if file.is_file():
                 backend = tokenizers.Tokenizer.from_str(file.read_text("utf-8-sig"))
+                _add_tokens(backend, config, {})
             else:
                 backend = _from_vocabulary(name, config)
-            _configure(backend, config)
+            _configure(backend, config, _read(file.parent / "config.json").get("model_type"))
         except UerError:
             raise
         except Exception as error:  # The library raises nothing more specific.
@@ -76,6 +77,12 @@ class HuggingFaceTokenizer(LibraryTokenizer):
                 "For a plain vocabulary file, use --vocab_path."
             ) from None
         return cls.state_of(backend, find_special(backend, name, config))
+
+    def decode(self, ids: Iterable[int], *, exact: bool = False) -> str:
+        if not (exact and self.encodes_whitespace):
+            return super().decode(ids, exact=exact)
+        # All at once, since a decoder may strip the space at the start of each part.
+        return self.verbatim_backend.decode(list(map(int, ids)), skip_special_tokens=False)
 
 
 def is_hub_name(name: str) -> bool:
@@ -147,18 +154,34 @@ def _from_vocabulary(name: str, config: Mapping[str, Any]) -> tokenizers.Tokeniz
             f"{kind or 'do_basic_tokenize'} does. Save a tokenizer.json beside the model."
         )
     backend = tokenizers.Tokenizer.from_str(built.to_str())
-    added = {i: {"content": token} for token, i in _read(folder / "added_tokens.json").items()}
-    added |= {int(i): token for i, token in config.get("added_tokens_decoder", {}).items()}
-    backend.add_tokens([tokenizers.AddedToken(**added[index]) for index in sorted(added)])
+    _add_tokens(backend, config, _read(folder / "added_tokens.json"))
     return backend
 
 
-def _configure(backend: tokenizers.Tokenizer, config: Mapping[str, Any]) -> None:
+def _add_tokens(
+    backend: tokenizers.Tokenizer, config: Mapping[str, Any], ids: Mapping[str, int]
+) -> None:
+    """Those that the config declares, or `ids` lists, and the tokenizer has not added yet."""
+    added = {index: {"content": token} for token, index in ids.items()}
+    added |= {int(i): token for i, token in config.get("added_tokens_decoder", {}).items()}
+    new = sorted(added.keys() - _declared(backend).values())
+    backend.add_tokens([tokenizers.AddedToken(**added[index]) for index in new])
+
+
+def _declared(backend: tokenizers.Tokenizer) -> dict[str, int]:
+    return {token.content: index for index, token in backend.get_added_tokens_decoder().items()}
+
+
+def _configure(
+    backend: tokenizers.Tokenizer, config: Mapping[str, Any], model_type: str | None
+) -> None:
     """As in transformers, what tokenizer_config.json states beats tokenizer.json."""
     if isinstance(backend.normalizer, normalizers.BertNormalizer):
         for key in NORMALIZER_KEYS.keys() & config.keys():
             setattr(backend.normalizer, NORMALIZER_KEYS[key], config[key])
     kind = str(config.get("tokenizer_class")).removesuffix("Fast")
+    if model_type == "mistral":  # There, transformers takes tokenizer.json as it is.
+        return
     if kind == "T5Tokenizer":  # As in SentencePiece, a space before a marker or the end is dropped.
         splits = pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()
         backend.pre_tokenizer = pre_tokenizers.Sequence(list(splits))
@@ -187,8 +210,12 @@ def find_special(
 ) -> dict[str, int]:
     """Each role's id: the token that the tokenizer's config names, or else a usual spelling."""
     special = {}
+    usual: tuple[str, ...]
     for role, usual in USUAL_SPELLINGS.items():
-        named = [(config or {}).get(key) for key in CONFIG_KEYS.get(role, (f"{role}_token",))]
+        keys = CONFIG_KEYS.get(role, (f"{role}_token",))
+        named = [config[key] for key in keys if config and key in config]
+        if named and not any(named):  # It has none, so a spelling such as <s> is ordinary text.
+            usual = tuple(token for token in usual if token in _declared(backend))
         tokens = [each["content"] if isinstance(each, dict) else each for each in named if each]
         ids = (backend.token_to_id(token) for token in (*tokens, *usual))
         if (found := next((index for index in ids if index is not None), None)) is not None:
