@@ -6,9 +6,10 @@ BIN = .venv/bin
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
+# The second pass runs the CUDA tests on a stand-in for a GPU, but for one that is too long for it.
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist worksteal
-	$(BIN)/pytest -q -n 2 --dist worksteal -p tests.fake_cuda.plugin -m cuda
+	$(BIN)/pytest -q -n 2 --dist worksteal -p tests.fake_cuda.plugin -m cuda -k "not bf16_follows"
 
 # With each dependency at the lower bound that pyproject.toml declares, and the newest transformers
 # that accepts them. That version cannot build a ModernBERT without local layers, which two tests do.

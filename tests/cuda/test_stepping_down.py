@@ -101,7 +101,8 @@ def test_every_compiled_optimizer_follows_the_cpu():
     checks.optimizers(GRAPH, ["bf16", "fp16"], GPU)
 
 
-def test_check_device_passes_and_with_a_planted_fault_fails(cli):
+def test_check_device_passes_and_with_a_planted_fault_fails(cli, monkeypatch):
+    monkeypatch.setattr(FLASH, "__call__", FLASH.__call__)  # This process imports the plugin too.
     words = ["check-device", "--parts", "eager", "--target", "bert"]
     planted = write(
         "planted.py",

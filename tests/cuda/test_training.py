@@ -67,7 +67,7 @@ def test_each_target_and_example_follows_its_curve_and_never_waits(host, name):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.parametrize("name", ["bert", "nsp", "cls", "s2s-lstm"])
+@pytest.mark.parametrize("name", ["bert", "nsp", "cls", "lm-gru"])
 def test_each_precision_and_optimizer(host, name, precision):
     used = {CURVES[each]["settings"]["optimizer"] for each in ("bert", "nsp", "cls")}
     assert used | {"muon"} == set(OPTIMIZERS.built_in())

@@ -39,8 +39,10 @@ def follow_curve(name, **changes):
 
 
 @pytest.mark.parametrize("name", ["bert", "lm-gatedcnn", "bilm", "cls", "ner", "s2s"])
-def test_a_built_in_target_compiles_whole_and_follows_its_curve(only_traced, name):
-    """`tests/cuda` has the other targets."""
+def test_a_built_in_target_compiles_whole_and_follows_its_curve(only_traced, monkeypatch, name):
+    """`tests/cuda` has the other targets. Tracing is slow, so only bert gets all of its shapes."""
+    if name != "bert":
+        monkeypatch.setattr("uer.data.shapes.DEVIATIONS", (4.5,))
     assert "the whole step" in follow_curve(name, loader_workers=1)
     breaks = [
         reason for reason in counters["graph_break"] if not (name in RECURRENT and "RNN" in reason)
