@@ -1,6 +1,7 @@
 """`--compile on` runs on a CPU the step that a GPU runs."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -43,11 +44,13 @@ def test_a_built_in_target_compiles_whole_and_follows_its_curve(only_traced, mon
     """`tests/cuda` has the other targets. Tracing is slow, so only bert gets all of its shapes."""
     if name != "bert":
         monkeypatch.setattr("uer.data.shapes.DEVIATIONS", (4.5,))
-    assert "the whole step" in follow_curve(name, loader_workers=1)
+    (plan,) = re.findall("the whole step.*", follow_curve(name, loader_workers=1))
     breaks = [
         reason for reason in counters["graph_break"] if not (name in RECURRENT and "RNN" in reason)
     ]
     assert breaks == []
+    # The pass, and the optimizer on made-up tensors and on the real ones.
+    assert name in RECURRENT or counters["stats"]["unique_graphs"] <= plan.count(" or ") + 3
 
 
 def test_the_real_compiler_with_two_processes_accumulation_and_recomputation():

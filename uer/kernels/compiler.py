@@ -44,6 +44,11 @@ def compiled(
     return call
 
 
+def forget(function: Callable[..., Any]) -> None:
+    """After a graph break that it cannot resume from, torch would never trace this again."""
+    torch._dynamo.reset_code(function.__code__)
+
+
 def mark_lasting(tensors: Iterable[Tensor]) -> None:
     """A CUDA graph then uses these where they lie, and does not copy them for each replay."""
     for tensor in tensors:

@@ -36,7 +36,7 @@ class Network(nn.Module):
                 term = term if isinstance(term, Term) else Term(term)
                 if term.loss.dim():
                     raise UerError(f"The term {name!r} must be one number: call .sum() on it.")
-                scores[name] = term._replace(weight=term.weight * weight)
+                scores[name] = Term(term.loss, term.correct, term.weight * weight, term.guesses)
         if scores.keys() != batch.labels.keys():
             raise UerError(
                 f"The Loss returned the terms {sorted(scores)}, but the examples predict "

@@ -10,7 +10,7 @@ from uer.data.batch import Batch
 from uer.data.ranges import derive_seed
 from uer.data.shapes import Shapes
 from uer.distributed.parallel import Parallel
-from uer.kernels.compiler import compiled
+from uer.kernels.compiler import compiled, forget
 from uer.kernels.precision import DTYPES, autocast
 from uer.model.network import Network
 from uer.training.fast_layers import Compiling, FastLayers
@@ -42,7 +42,10 @@ class Pass(nn.Module):
         is_half = casts_once and "half_weights" not in route.switched_off
         half = DTYPES[precision] if is_half else None
         self.layers = FastLayers(network, compiling, recompute, half)
-        self.score = compiled(self._score, graphs=route.replays) if self.shapes else self._score
+        self.score = self._score
+        if self.shapes:
+            forget(Pass._score)  # An earlier run in this process may have had recurrent layers.
+            self.score = compiled(self._score, graphs=route.replays)
 
     def forward(
         self, batch: Batch, shares: dict[str, Tensor], scale: Tensor | float
