@@ -1,11 +1,17 @@
-"""Finds and reads the presets and sample corpora that ship with the package."""
+"""What a run can draw on: the presets and sample corpora that ship with it, and the cores."""
 
 import collections
 import json
+import os
 from pathlib import Path
 from typing import Any
 
 from uer.errors import UerError, suggestion
+
+
+def core_count() -> int:
+    """Of those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def shipped(folder: str) -> Path:

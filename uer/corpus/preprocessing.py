@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import json
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +24,7 @@ from uer.data.schema import Schema
 from uer.errors import RunError, UerError
 from uer.plugins import outside, plugins_for_children, source_digest
 from uer.registry import READERS, TOKENIZERS
+from uer.resources import core_count
 from uer.settings import Settings, flags_of, given_names, names_of, option, values_of
 from uer.text.base import Tokenizer
 from uer.text.choice import TargetTokenizerOptions, TokenizerChoice
@@ -208,9 +208,5 @@ class Preprocessing:
         return Schema(given.tokenizer.without_added(), target or given.own_target_tokenizer)
 
     def _default_processes(self) -> int:
-        cores = (
-            len(os.sched_getaffinity(0))
-            if hasattr(os, "sched_getaffinity")
-            else os.cpu_count() or 1
-        )
+        cores = core_count()
         return min(cores, MOST_DEFAULT_WORKERS) if self.corpus.size > BYTES_WORTH_WORKERS else 1

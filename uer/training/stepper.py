@@ -59,9 +59,8 @@ class Stepper:
         _, norm = self.clipping.apply(grads, self.scaler.scale)
         failed = ~is_finite(norm)
         if not norm.is_cpu and getattr(self.local, "_step_supports_amp_scaling", False):
-            self.local.found_inf = (
-                failed.float()
-            )  # It skips on the device, so the host need not wait.
+            # It skips on the device, so the host need not wait.
+            self.local.found_inf = failed.float()
             self.optimizer.step()
         elif not failed:
             self.optimizer.step()

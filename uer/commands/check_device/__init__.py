@@ -3,7 +3,6 @@
 import importlib.metadata
 import importlib.util
 import math
-import os
 import platform
 import tempfile
 import textwrap
@@ -25,6 +24,7 @@ from uer.distributed.placement import DeviceOptions
 from uer.kernels.precision import DTYPES, fastest_precision
 from uer.plugins import PluginOptions
 from uer.registry import TARGETS
+from uer.resources import core_count
 from uer.settings import option
 from uer.training.routes import COMPILED, EAGER, GRAPH, PORTABLE, Route
 
@@ -97,7 +97,7 @@ def _machine(device: torch.device) -> Iterable[str]:
     found = [name for name in ("triton", "transformers") if importlib.util.find_spec(name)]
     versions = [f"{name} {importlib.metadata.version(name)}" for name in found]
     yield ", ".join([f"uer {uer.__version__}", f"torch {torch.__version__}", *versions])
-    cpu = f"{_cores()} cores, {torch.backends.cpu.get_cpu_capability()}"
+    cpu = f"{core_count()} cores, {torch.backends.cpu.get_cpu_capability()}"
     yield f"Python {platform.python_version()}, {platform.platform()}, {cpu}"
     if device.type == "cuda":
         card = torch.cuda.get_device_properties(device)
@@ -107,15 +107,11 @@ def _machine(device: torch.device) -> Iterable[str]:
         )
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _at_once(device: torch.device) -> int:
     fitting = MOST_AT_ONCE
     if device.type == "cuda":
         fitting = torch.cuda.get_device_properties(device).total_memory // GPU_BYTES_PER_JOB
-    return max(min(_cores(), fitting, MOST_AT_ONCE), 1)
+    return max(min(core_count(), fitting, MOST_AT_ONCE), 1)
 
 
 def _checks(options: CheckDeviceOptions, device: torch.device) -> list[Job]:

@@ -29,6 +29,7 @@ from uer.model.network import Network
 from uer.optim.optimization import Optimization
 from uer.resources import read_config
 from uer.settings import Settings
+from uer.text.base import SPECIAL_TOKENS
 from uer.training.feed import Feed
 from uer.training.options import ComputeOptions
 from uer.training.passes import Pass
@@ -36,7 +37,6 @@ from uer.training.routes import PLAIN, Route
 from uer.training.step import Updater
 
 WARM_UP_STEPS, WINDOWS, SECONDS_PER_WINDOW = 4, 3, 1.5
-SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 
 
 class Workload(NamedTuple):
@@ -132,7 +132,7 @@ def measure(update: Callable[[], int], device: torch.device) -> Speed:
 
 def _random_text(vocab_size: int) -> Dataset:
     words = np.array([f"w{number}" for number in range(vocab_size - len(SPECIAL_TOKENS))])
-    Path("vocab.txt").write_text("\n".join([*SPECIAL_TOKENS, *words]))
+    Path("vocab.txt").write_text("\n".join([*SPECIAL_TOKENS.values(), *words]))
     drawn = np.random.default_rng(0).choice(words, (64, 256, 21))
     documents = [[" ".join(line) for line in document] for document in drawn]
     return preprocess(documents, tokenizer="space", vocab_path="vocab.txt", quiet=True)
