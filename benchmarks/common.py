@@ -20,6 +20,8 @@ from uer.training.data import RunData
 from uer.training.spec import RunSpec
 
 ROOT = Path(__file__).parent.parent
+LIKE_THE_PEERS = {"init": "bert"}
+"""Random weights, batches of 32 and dropout, whatever the budget, so that both sides work alike."""
 
 
 def data(relative: str) -> str:

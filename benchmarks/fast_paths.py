@@ -60,10 +60,11 @@ def contestant(name: str, folder: str) -> functools.partial:
     row = CPU_ROWS[name]
     if isinstance(row, Training):
         files = {flag: common.data(path) for flag, path in row.files.items()}
-        flags = files | QUIET | {"total_steps": 100_000} | row.flags
+        flags = files | QUIET | common.LIKE_THE_PEERS | {"total_steps": 100_000} | row.flags
         return functools.partial(train, row.verb, flags)
     files = {"corpus_path": row.training["corpus_path"], "vocab_path": ENGLISH}
-    flags = row.training | QUIET | {flag: common.data(path) for flag, path in files.items()}
+    flags = row.training | QUIET | common.LIKE_THE_PEERS
+    flags |= {flag: common.data(path) for flag, path in files.items()}
     uer.pretrain(**flags, total_steps=1, output_model_path=(model := f"{folder}/model.bin"))
     lines = Path(common.data(row.texts)).read_text().splitlines()[1:]
     cells = [line.split("\t")[-1] for line in lines if line][: row.count * row.joined]

@@ -55,7 +55,8 @@ class Training:
     def measure(self, folder: Path, modes: list[str]) -> list[str]:
         flags = {name: common.data(path) for name, path in self.files.items()}
         # A long run, of which the start is timed. Peers score no held-out data either.
-        flags |= {"total_steps": 100_000, "valid_fraction": 0, "quiet": True} | self.flags
+        flags |= {"total_steps": 100_000, "valid_fraction": 0, "quiet": True}
+        flags |= common.LIKE_THE_PEERS | self.flags
         flags["output_model_path"], job = folder / "model.bin", folder / "job"
         done = contestants.job_of(self.verb, flags, self.pace.laps)
         job.write_bytes(pickle.dumps(done))
@@ -87,6 +88,7 @@ class Inference:
             **self.training | {"corpus_path": common.data(self.training["corpus_path"])},
             vocab_path=common.data(ENGLISH),
             output_model_path=folder / "model.bin",
+            **common.LIKE_THE_PEERS,
             total_steps=1,
             valid_fraction=0,
             quiet=True,
@@ -122,6 +124,7 @@ class TwoProcesses:
                     dataset_path=dataset,
                     world_size=size,
                     config_path="bert/mini",
+                    **common.LIKE_THE_PEERS,
                     **flags,
                 )
                 cores = ["taskset", "--cpu-list", f"0-{size - 1}"]

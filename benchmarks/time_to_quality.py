@@ -1,10 +1,10 @@
-"""Trains transformers' BERT, its ModernBERT and `recipes/modern_mini` against the clock.
+"""Races our recipes against transformers' ModernBERT and Llama, to a held-out loss.
 
 All have 4 layers of 256, the same 8,192 tokens, the same data and cores, and are scored on the same
-held-out masks at 15%. Each first gets three short trials to choose its learning rate. The peers
-have bf16, fused AdamW, an allocator that keeps freed memory, full rows, their head on masked
-positions only, no dropout, and our batch size and schedule. Their clock stops while batches are
-built and while they are scored; ours does not. They run eagerly, since compile time would count.
+held-out labels. Ours runs with its defaults, for a third of the time. A peer gets short trials to
+choose its optimizer and learning rate, and runs compiled if that is faster. It has bf16, an
+allocator that keeps freed memory, full rows, its head on scored positions only, no dropout, and our
+schedule. Its clock stops while it compiles, while batches are built and while it is scored.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import json
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import common
 import torch
@@ -23,198 +24,197 @@ import uer
 from uer.data.stream import build_examples
 from uer.kernels.memory import keeping_freed_memory
 
-RECIPE, VOCAB_SIZE, POINTS = "recipes/modern_mini", 8192, 6
-RATES = {
-    "BERT": (2.5e-4, 5e-4, 1e-3),
-    "ModernBERT": (1e-3, 2e-3, 4e-3),
-    "modern": (1e-3, 2e-3, 4e-3),
+VOCAB_SIZE, LENGTH, BATCH_SIZE, WARMUP, POINTS, OUR_SHARE = 8192, 128, 16, 0.05, 6, 1 / 3
+SIZES = {"hidden_size": 256, "num_hidden_layers": 4, "num_attention_heads": 4}
+ADAMW = [("adamw", rate) for rate in (1e-3, 2e-3, 4e-3)]
+MUON = [("muon", rate) for rate in (2e-3, 4e-3, 8e-3)]
+
+
+class Race(NamedTuple):
+    recipe: str
+    term: str
+    peer_flags: dict
+    trials: list[tuple[str, float]]
+    seeds: tuple[int, ...]
+
+
+RACES = {
+    "ModernBERT": Race("recipes/modern_mini", "mlm", {"mask_rate": 0.3}, ADAMW, (1, 2)),
+    "Llama": Race("recipes/llama_mini", "lm", {}, ADAMW + MUON, (1,)),
 }
-SETTINGS = [("en_docs.train.txt", 1), ("en_docs.train.txt", 2), ("zh_docs.txt", 1)]
 
 
 class Peer(torch.nn.Module):
-    def __init__(self, name: str, vocab_size: int) -> None:
+    def __init__(self, name: str) -> None:
         super().__init__()
-        sizes = {
-            "vocab_size": vocab_size,
-            "hidden_size": 256,
-            "num_hidden_layers": 4,
-            "num_attention_heads": 4,
-        }
-        if name == "BERT":
-            rates = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
-            config = transformers.BertConfig(
-                **sizes, **rates, intermediate_size=1024, max_position_embeddings=128
+        sizes = SIZES | {"vocab_size": VOCAB_SIZE, "tie_word_embeddings": True}
+        sizes |= {"pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}
+        if name == "Llama":
+            config = transformers.LlamaConfig(
+                **sizes, intermediate_size=704, num_key_value_heads=2, use_cache=False
             )
-            model = transformers.BertForMaskedLM(config)
-            self.body, self.head = model.bert, model.cls
+            model = transformers.LlamaForCausalLM(config)
+            self.head = model.lm_head
         else:
-            ids = {
-                f"{role}_token_id": n
-                for role, n in (("pad", 0), ("cls", 2), ("bos", 2), ("sep", 3), ("eos", 3))
-            }
-            model = transformers.ModernBertForMaskedLM(
-                transformers.ModernBertConfig(**sizes, **ids, intermediate_size=688)
+            config = transformers.ModernBertConfig(
+                **sizes, intermediate_size=688, cls_token_id=2, sep_token_id=3
             )
-            self.body, self.head = model.model, torch.nn.Sequential(model.head, model.decoder)
+            model = transformers.ModernBertForMaskedLM(config)
+            self.head = torch.nn.Sequential(model.head, model.decoder)
+        self.body = model.model
 
+    @torch.autocast("cpu", torch.bfloat16)
     def forward(self, tokens, at, labels, mask=None):
         states = self.body(tokens, attention_mask=mask).last_hidden_state.flatten(0, 1)
         return F.cross_entropy(self.head(states[at]), labels, reduction="sum")
 
 
-def tensors(examples, full: bool) -> tuple:
+def tensors(examples, term: str) -> tuple:
     batch = uer.collate(examples)
-    layout, labels = batch.layout, batch.labels["mlm"]
+    layout, labels = batch.layout, batch.labels[term]
     # Ignored labels round the count up, so that the head meets few shapes.
     extra = (0, -len(labels) % 32)
-    scored = F.pad(layout.slots[batch.at["mlm"]], extra), F.pad(labels, extra, value=-100)
-    return layout.pad(batch.tokens), *scored, None if full else layout.filled.long()
+    scored = F.pad(layout.slots[batch.at[term]], extra), F.pad(labels, extra, value=-100)
+    is_full = all(len(example.tokens) == LENGTH for example in examples)
+    return layout.pad(batch.tokens), *scored, None if is_full else layout.filled.long()
 
 
-def train_peer(
-    name: str, dataset: Path, seed: int, rate: float, seconds: float, points: int
-) -> list[dict]:
-    run = {"config_path": RECIPE, "seed": seed, "dataset_path": dataset}
-    spec, data = common.run_data(**run, packing=True, mask_rate=0.15 if name == "BERT" else 0.3)
-    held = common.run_data(**run)[1].held_out[0].examples
-    held = build_examples(held, range(len(held)), key=0)
-    held = [tensors(held[at : at + 32], full=False) for at in range(0, len(held), 32)]
-    size, schedule = spec.batches.batch_size, spec.schedule
-    torch.manual_seed(seed)
-    peer = Peer(name, len(data.schema.tokenizer))
+def optimizers(peer: Peer, name: str, rate: float) -> list[torch.optim.Optimizer]:
+    hidden = [p for p in peer.body.layers.parameters() if p.dim() == 2 and name == "muon"]
+    rest = [p for p in peer.parameters() if not any(p is each for each in hidden)]
     groups = [
-        {
-            "params": [p for p in peer.parameters() if (p.dim() > 1) == decays],
-            "weight_decay": 0.01 * decays,
-        }
+        {"params": [p for p in rest if (p.dim() > 1) == decays], "weight_decay": 0.01 * decays}
         for decays in (True, False)
     ]
-    optimizer = torch.optim.AdamW(groups, rate, (0.9, 0.98), 1e-6, fused=True)
-    curve, elapsed, step, tokens = [], 0.0, 0, 0
-    while len(curve) < points:
-        examples = data.stream.examples(range(step * size, (step + 1) * size), 0.0)
-        inputs = tensors(examples, full=all(len(e.tokens) == 128 for e in examples))
-        start = time.perf_counter()
-        for group in optimizer.param_groups:
-            group["lr"] = schedule.rate(elapsed / seconds) / schedule.learning_rate * rate
-        with torch.autocast("cpu", torch.bfloat16):
-            loss = peer(*inputs) / (inputs[2] >= 0).sum()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(peer.parameters(), 1.0, foreach=True)
-        optimizer.step()
-        optimizer.zero_grad()
-        spent = time.perf_counter() - start
-        elapsed, step, tokens = (
-            elapsed + spent,
-            step + 1,
-            tokens + sum(len(e.tokens) for e in examples),
-        )
-        if elapsed >= seconds * (len(curve) + 1) / points:
-            with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
-                total = sum(peer.eval()(*each).item() for each in held)
-            peer.train()
-            loss = total / sum(int((each[2] >= 0).sum()) for each in held)
-            curve.append({"elapsed": elapsed, "tokens": tokens, "loss": loss})
-    curve[-1]["parameters"] = sum(param.numel() for param in peer.parameters())
-    return curve
+    adamw = torch.optim.AdamW(groups, rate, (0.9, 0.98), 1e-6, fused=True)
+    if not hidden:
+        return [adamw]
+    return [adamw, torch.optim.Muon(hidden, rate, 0.01, adjust_lr_fn="match_rms_adamw")]
 
 
-def train_ours(
-    name: str, dataset: Path, seed: int, rate: float, seconds: float, points: int
-) -> list[dict]:
-    model = dataset.with_name(f"{dataset.stem}-{seed}-{rate}-{seconds}.bin")
-    flags = {
-        "config_path": RECIPE,
-        "seed": seed,
-        "learning_rate": rate,
-        "train_minutes": seconds / 60,
-    }
-    common.run(
-        "pretrain",
-        dataset_path=dataset,
-        output_model_path=model,
-        eval_steps=300 if points > 1 else 10**6,
-        **flags,
-    )
+class PeerRuns:
+    """One peer on one dataset. Its runs share their compiled code."""
+
+    def __init__(self, name: str, dataset: Path) -> None:
+        self.name, self.race = name, RACES[name]
+        self.flags = {"config_path": self.race.recipe, "dataset_path": dataset, "warmup": WARMUP}
+        held = common.run_data(**self.flags)[1].held_out[0].examples
+        held = build_examples(held, range(len(held)), key=0)
+        self.held = [tensors(held[at : at + 32], self.race.term) for at in range(0, len(held), 32)]
+        self.peer = Peer(name)
+        self.compiled, inputs = torch.compile(self.peer), next(self.batches(0)[1])
+        seconds = [self.seconds_per_pass(each, inputs) for each in (self.peer, self.compiled)]
+        print(f"{name}: a pass takes {seconds[0]:.3f} s eagerly and {seconds[1]:.3f} s compiled")
+        self.faster = self.peer if seconds[0] <= seconds[1] else self.compiled
+
+    def batches(self, seed: int):
+        """The schedule, and endless full batches in which only the count of labels varies."""
+        spec, data = common.run_data(**self.flags, **self.race.peer_flags, packing=True, seed=seed)
+
+        def endless():
+            for first in range(0, 10**12, BATCH_SIZE):
+                examples = data.stream.examples(range(first, first + BATCH_SIZE), 0.0)
+                inputs = tensors(examples, self.race.term)
+                for tensor in inputs[1:3]:
+                    torch._dynamo.maybe_mark_dynamic(tensor, 0)
+                if inputs[3] is None:
+                    yield inputs
+
+        return spec.schedule, endless()
+
+    @staticmethod
+    def seconds_per_pass(peer, inputs: tuple) -> float:
+        ends = []
+        for _ in range(15):
+            peer(*inputs).backward()
+            ends.append(time.perf_counter())
+        return (ends[-1] - ends[4]) / 10
+
+    def train(self, seed: int, optimizer: str, rate: float, seconds: float, points: int) -> list:
+        peer, (schedule, batches) = self.peer, self.batches(seed)
+        torch.manual_seed(seed)
+        peer.load_state_dict(Peer(self.name).state_dict())
+        steppers, curve, elapsed, tokens = optimizers(peer, optimizer, rate), [], 0.0, 0
+        while len(curve) < points:
+            inputs, start = next(batches), time.perf_counter()
+            peer.zero_grad()
+            (self.faster(*inputs) / (inputs[2] >= 0).sum()).backward()
+            torch.nn.utils.clip_grad_norm_(peer.parameters(), 1.0, foreach=True)
+            for stepper in steppers:
+                for group in stepper.param_groups:
+                    group["lr"] = schedule.rate(elapsed / seconds) / schedule.learning_rate * rate
+                stepper.step()
+            elapsed, tokens = elapsed + time.perf_counter() - start, tokens + inputs[0].numel()
+            if elapsed >= seconds * (len(curve) + 1) / points:
+                with torch.no_grad():
+                    total = sum(peer(*each).item() for each in self.held)
+                loss = total / sum(int((each[2] >= 0).sum()) for each in self.held)
+                curve.append({"elapsed": elapsed, "tokens": tokens, "loss": loss})
+        return reported(f"{self.name} seed {seed}, {optimizer} at {rate}", curve, peer)
+
+
+def train_ours(recipe: str, dataset: Path, seed: int, seconds: float) -> list[dict]:
+    model = dataset.with_name(f"{Path(recipe).name}-{seed}.bin")
+    flags = {"config_path": recipe, "seed": seed, "train_minutes": seconds / 60, "eval_steps": 200}
+    start = time.perf_counter()
+    common.run("pretrain", dataset_path=dataset, output_model_path=model, **flags)
+    title = f"{recipe} seed {seed}, the whole command in {time.perf_counter() - start:.0f} s"
     tokens = {line["step"]: line["tokens"] for line in common.metrics(model, "train")}
     curve = [line | {"tokens": tokens[line["step"]]} for line in common.metrics(model, "valid")[1:]]
-    curve[-1]["parameters"] = sum(param.numel() for param in uer.load(model).network.parameters())
+    return reported(title, curve, uer.load(model).network)
+
+
+def reported(title: str, curve: list[dict], network: torch.nn.Module) -> list[dict]:
+    last = {key: round(curve[-1][key], 3) for key in ("loss", "elapsed", "tokens")}
+    last["parameters"] = sum(param.numel() for param in network.parameters())
+    print(title, json.dumps(last), flush=True)
     return curve
 
 
-def plot(curves: dict[tuple[str, int, str], list[dict]], path: str) -> None:
-    corpora = list(dict.fromkeys(corpus for corpus, _, _ in curves))
-    figure = Figure(figsize=(9, 3.2 * len(corpora)), layout="constrained")
-    grid = figure.subplots(len(corpora), 2, sharey="row", squeeze=False)
-    for (corpus, seed, name), curve in curves.items():
-        for axes, (x, label, unit) in zip(
-            grid[corpora.index(corpus)],
-            (("elapsed", "seconds", 1), ("tokens", "million tokens", 1e6)),
-            strict=True,
-        ):
-            style = {
-                "color": f"C{list(RATES).index(name)}",
-                "marker": ".",
-                "label": name if seed == 1 else None,
-            }
-            axes.plot(
-                [point[x] / unit for point in curve], [point["loss"] for point in curve], **style
-            )
-            axes.set(xlabel=label, ylabel="held-out loss", title=corpus)
+def plot(races: dict[str, list[dict[str, list[dict]]]], path: str) -> None:
+    """Each race has, for each seed, the curves of its two contestants."""
+    figure = Figure(figsize=(9, 3.2 * len(races)), layout="constrained")
+    grid = figure.subplots(len(races), 2, sharey="row", squeeze=False)
+    scales = ("elapsed", "seconds", 1), ("tokens", "million tokens", 1e6)
+    for row, seeds in zip(grid, races.values(), strict=True):
+        for axes, (x, label, unit) in zip(row, scales, strict=True):
+            for curves in seeds:
+                for color, (name, curve) in enumerate(curves.items()):
+                    points = [p[x] / unit for p in curve], [p["loss"] for p in curve]
+                    axes.plot(*points, f"C{color}.-", label=name if curves is seeds[0] else None)
+            axes.set(xlabel=label, ylabel="held-out loss")
             axes.grid(alpha=0.3)
-    grid[0, 0].legend()
+        row[0].legend()
     figure.savefig(path, dpi=90)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=240, help="the peers'; ours gets half")
+    parser.add_argument("peers", nargs="*", default=list(RACES))
+    parser.add_argument("--seconds", type=float, default=240, help="the peers'")
     parser.add_argument("--trial_seconds", type=float, default=25)
     parser.add_argument("--plot_path", default="time-to-quality.png")
-    options = parser.parse_args()
+    options, races = parser.parse_args(), {}
     print(f"{common.hardware()}, transformers {transformers.__version__}")
-
-    def train(name: str, *arguments: object) -> list[dict]:
-        curve = (train_ours if name == "modern" else train_peer)(name, *arguments)
-        last = {
-            key: round(curve[-1][key], 3) for key in ("loss", "elapsed", "tokens", "parameters")
-        }
-        print(
-            name,
-            arguments[0].stem,
-            "seed {} rate {}".format(*arguments[1:3]),
-            json.dumps(last),
-            flush=True,
-        )
-        return curve
-
     with tempfile.TemporaryDirectory() as folder, keeping_freed_memory():
-        datasets = {corpus: Path(folder, f"{corpus}.pt") for corpus, _ in SETTINGS}
-        for corpus, dataset in datasets.items():
-            common.run(
-                "preprocess",
-                corpus_path=common.data(f"corpora/{corpus}"),
-                vocab_size=VOCAB_SIZE,
-                dataset_path=dataset,
-            )
-        first = datasets[SETTINGS[0][0]]
-        best = {
-            name: min(
-                rates,
-                key=lambda r, n=name: train(n, first, 0, r, options.trial_seconds, 1)[-1]["loss"],
-            )
-            for name, rates in RATES.items()
-        }
-        curves = {}
-        for corpus, seed in SETTINGS:
-            # BERT is far behind, so one run of it is enough.
-            for name in list(RATES)[(corpus, seed) != SETTINGS[0] :]:
-                seconds = options.seconds / (2 if name == "modern" else 1)
-                curves[corpus, seed, name] = train(
-                    name, datasets[corpus], seed, best[name], seconds, POINTS
-                )
-                plot(curves, options.plot_path)
+        dataset, corpus = Path(folder, "dataset.pt"), common.data("corpora/en_docs.train.txt")
+        common.run("preprocess", corpus_path=corpus, vocab_size=VOCAB_SIZE, dataset_path=dataset)
+        for name in options.peers:
+            race, runs = RACES[name], PeerRuns(name, dataset)
+            losses = {
+                t: runs.train(0, *t, options.trial_seconds, 1)[0]["loss"] for t in race.trials
+            }
+            best = min(losses, key=losses.get)
+            races[name] = [
+                {
+                    name: runs.train(seed, *best, options.seconds, POINTS),
+                    race.recipe: train_ours(
+                        race.recipe, dataset, seed, options.seconds * OUR_SHARE
+                    ),
+                }
+                for seed in race.seeds
+            ]
+            plot(races, options.plot_path)
 
 
 if __name__ == "__main__":

@@ -30,18 +30,18 @@ def sample_corpus(layout: str) -> Path:
 def presets() -> dict[str, Path]:
     root = shipped("models")
     return {
-        _preset_name(path.relative_to(root).as_posix()): path
+        preset_name(path.relative_to(root).as_posix()): path
         for path in sorted(root.glob("*/*.json"))
     }
 
 
-def _preset_name(path: str) -> str:
+def preset_name(path: str) -> str:
     return path.removeprefix("models/").removesuffix(".json").removesuffix("_config")
 
 
 def read_config(name: str) -> dict[str, Any]:
     """The settings in a JSON file or in a preset such as `bert/mini`."""
-    path = Path(name) if Path(name).is_file() else presets().get(_preset_name(name))
+    path = Path(name) if Path(name).is_file() else presets().get(preset_name(name))
     if path is None:
         raise UerError(
             f"--config_path {name}: no such file or preset.{suggestion(name, presets())} "

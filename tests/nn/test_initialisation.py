@@ -1,9 +1,17 @@
+import copy
+
+import numpy as np
 import pytest
 import torch
 
 import uer
-from tests.support import SAMPLES, random_examples, train, write
-from uer.nn.initialisation import init_layers
+from tests.support import SAMPLES, numbered, random_examples, shaken, train, write
+from uer.data.dataset import Dataset
+from uer.data.holdout import hold_out
+from uer.model import architecture
+from uer.nn import attention as attention_module
+from uer.nn.initialisation import FastStart
+from uer.nn.token_counts import TokenCounts
 
 WITH_TEACHER = """
 import uer
@@ -37,29 +45,139 @@ def test_modern_init_leaves_a_loaded_teacher_as_it_is(trainable):
     torch.testing.assert_close(dense, torch.eye(len(dense)))
 
 
+def test_a_loaded_teacher_without_an_embedding_norm_keeps_its_words():
+    options = uer.TransformerOptions(32, layers_num=1, remove_embedding_layernorm=True)
+    teacher = shaken(uer.TransformerEncoder(options, 20))
+    before = copy.deepcopy(teacher.state_dict())
+    FastStart({}).apply(torch.nn.ModuleList([teacher]))
+    torch.testing.assert_close(teacher.state_dict(), before, atol=0, rtol=0)
+
+
+def test_a_copy_of_the_encoder_stays_a_copy():
+    encoder = started({"hidden_size": 32})
+    FastStart({}).apply(twin := copy.deepcopy(encoder))
+    torch.testing.assert_close(twin.state_dict(), encoder.state_dict(), atol=0, rtol=0)
+
+
+def started(style, reads_pairs=False):
+    torch.manual_seed(0)
+    options = uer.TransformerOptions(**{"hidden_size": 256, "layers_num": 2} | style)
+    encoder = uer.TransformerEncoder(options, 5000).eval()
+    FastStart({}, reads_pairs).apply(encoder)
+    return encoder
+
+
+BOTH_WAYS, BACK = [-1, 1, -2, 2], [-1, -2, -3, -4]
+LLAMA = {"position_embedding": "rotary", "remove_transformer_bias": True, "mask": "causal"}
+LLAMA |= {"layernorm_kind": "rms", "layernorm_positioning": "pre", "segments_num": 0}
+LLAMA |= {"remove_embedding_layernorm": True, "key_value_heads_num": 2}
+
+
 @pytest.mark.parametrize(
     ("style", "neighbours"),
     [
-        ({}, [-1, 1, -2, 2]),
-        ({"hidden_size": 768, "heads_num": 4, "key_value_heads_num": 2}, [-1, 1, -2, 2]),
-        ({"mask": "causal", "layernorm_positioning": "pre"}, [-1, -2, -3, -4]),
-        ({"scale_embedding": True}, [-1, 1, -2, 2]),
+        ({}, BOTH_WAYS),
+        ({"hidden_size": 768, "heads_num": 4, "key_value_heads_num": 2}, BOTH_WAYS),
+        ({"mask": "causal", "layernorm_positioning": "pre"}, BACK),
+        ({"scale_embedding": True}, BOTH_WAYS),
+        ({"position_embedding": "rotary"}, BOTH_WAYS),
+        ({"position_embedding": "rotary", "key_value_heads_num": 2}, BOTH_WAYS),
+        (LLAMA, BACK),
+        (LLAMA | {"query_key_norm": True}, BACK),
+        ({"position_embedding": "relative_fixed"}, BOTH_WAYS),
+        ({"position_embedding": "relative_learned", "remove_transformer_bias": True}, BOTH_WAYS),
+        ({"position_embedding": "relative_buckets", "remove_attention_scale": True}, BOTH_WAYS),
+        ({"position_embedding": "relative_buckets", "mask": "causal"}, BACK),
     ],
     ids=str,
 )
 @torch.no_grad()
-def test_under_learned_positions_each_head_starts_on_one_neighbour(style, neighbours):
+def test_each_head_starts_on_one_neighbour(style, neighbours, monkeypatch):
+    """With values that mark their position, what a head receives is where it looks."""
+    seen, choose = [], attention_module.choose_attention
+
+    def watching(*setup):
+        def attend(query, key, value, rate, relative):
+            marks = torch.eye(len(value), value.shape[2])[:, None].expand_as(value) * 1e4
+            seen.append(choose(*setup)(query, key, marks, rate, relative) / 1e4)
+            return seen[-1]
+
+        return attend
+
+    monkeypatch.setattr(attention_module, "choose_attention", watching)
+    started(style)(uer.collate(random_examples([64], 5000)))
+    for weights, distance in zip(seen[1].transpose(0, 1), neighbours, strict=True):
+        shares = {d: weights[:, :64].diagonal(d).mean() for d in range(-6, 7)}
+        assert max(shares, key=shares.get) == distance
+        assert 0.15 < shares[distance] < 0.95
+
+
+@pytest.mark.parametrize("style", [{}, {"position_embedding": "rotary"}], ids=str)
+@torch.no_grad()
+def test_the_first_position_tells_whether_two_texts_share_words(style):
+    rng, segments = np.random.default_rng(0), np.arange(40) // 20
+    texts = [np.append(2, rng.choice(np.arange(5, 5000), 39, replace=False)) for _ in range(80)]
+    for tokens in texts[::2]:
+        tokens[rng.choice(np.arange(20, 40), 6, replace=False)] = tokens[3:9]
+    batch = uer.collate([uer.Example(tokens, segments) for tokens in texts])
+
+    def best_separation(reads_pairs):
+        """The area under the ROC curve of the best channel."""
+        first = started(style, reads_pairs)(batch)[::40]
+        return (first[::2, None] - first[None, 1::2]).sign().mean((0, 1)).abs().max() / 2 + 0.5
+
+    assert best_separation(True) > 0.95 > 0.8 > best_separation(False)
+
+
+def text_of_classes(length, seed=0):
+    """Six classes of ten tokens follow each other in a circle. Token 60 never occurs."""
+    return np.arange(length) % 6 * 10 + np.random.default_rng(seed).integers(10, size=length)
+
+
+@pytest.mark.parametrize("width", [8, 48, 300])
+def test_tokens_with_the_same_neighbours_start_alike(width):
     torch.manual_seed(0)
-    options = uer.TransformerOptions(**{"hidden_size": 256, "layers_num": 2} | style)
-    encoder, inputs = uer.TransformerEncoder(options, 5000).eval(), []
-    init_layers(encoder)
-    attention = encoder.stack.layers[1].attention
-    attention.register_forward_pre_hook(lambda _, given: inputs.append(given[0][:128]))
-    encoder(uer.collate(random_examples([128], 5000)))
-    query, key = (
-        part(inputs[0]).unflatten(1, (-1, options.head_size)).transpose(0, 1)
-        for part in (attention.query, attention.key)
+    vectors = TokenCounts(text_of_classes(60_000), 61).word_vectors(width)
+    assert vectors.square().mean() == pytest.approx(1, abs=0.1)
+    nearest = (vectors[:60] @ vectors[:60].T).fill_diagonal_(-1e9).argmax(1)
+    assert (nearest // 10).tolist() == (torch.arange(60) // 10).tolist()
+
+
+def test_rounding_does_not_turn_the_vectors():
+    """Other thread counts and processors round differently, and must give the same run."""
+    counts, results = TokenCounts(text_of_classes(60_000), 61), []
+    for error in (0, 1e-7):
+        counts._neighbours[0].values.mul_(
+            1 + error * torch.randn(len(counts._neighbours[0].values))
+        )
+        torch.manual_seed(0)
+        results.append(counts.word_vectors(32))
+    assert 0 < (results[0] - results[1]).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize("tokens", [[], [3], [3, 3, 3], [1, 2], [1, 2, 1, 2]], ids=str)
+def test_next_to_no_text_still_gives_vectors(tokens):
+    vectors = TokenCounts(np.array(tokens), 5).word_vectors(16)
+    assert vectors.isfinite().all()
+    assert vectors.norm(dim=1).min() > 0.1
+
+
+def test_held_out_text_is_not_counted(monkeypatch):
+    monkeypatch.setattr(architecture, "COUNTED_TOKENS", 1000)
+    training, held = hold_out(dataset := numbered([[100, 50]] * 40), 0.25)
+    counts = architecture.count_tokens(dataset.schema, [training])["tokens"].counts
+    assert 700 < counts.sum() < 1300
+    assert counts[len(counts) // 2 :].sum() > 300
+    assert not counts[held.sampled_text(10**6)[0]].any()
+
+
+def test_each_side_of_a_translation_starts_from_its_own_counts():
+    rows = [{"source": "a b b b", "target": "x x x x x x y"}] * 300
+    flags = {"tokenizer": "space", "tgt_tokenizer": "space", "target": "s2s"}
+    uer.preprocess(rows, **flags, quiet=True)
+    model = train("dataset.pt", total_steps=1, learning_rate=0, valid_fraction=0)
+    pieces = Dataset.open("dataset.pt").schema.target_tokenizer.pieces
+    shares = dict(zip(pieces, model.network.loss["s2s"].head.bias.exp().tolist(), strict=True))
+    assert [shares[p] for p in ("x", "y", "[SEP]")] == pytest.approx(
+        [6 / 8, 1 / 8, 1 / 8], abs=0.01
     )
-    scores = query @ key.repeat_interleave(4 // len(key), 0).mT / options.head_size**0.5
-    for weights, distance in zip(scores.softmax(2), neighbours, strict=True):
-        assert 0.5 < weights.diagonal(distance).mean() < 0.95

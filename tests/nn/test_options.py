@@ -9,7 +9,6 @@ from tests.support import shaken
 from uer.data.schema import Schema
 from uer.data.shapes import Shapes
 from uer.model.architecture import Architecture
-from uer.nn.initialisation import init_layers
 from uer.resources import read_config
 from uer.settings import Settings
 from uer.text.choice import TokenizerChoice
@@ -49,12 +48,6 @@ def test_they_compile_whole_and_ignore_filler(preset, target, more):
         for loss in (network(batch)[target].loss, compiled(padded)[target].loss)
     ]
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
-
-
-def test_the_modern_start_suits_grouped_queries():
-    options = uer.TransformerOptions(**SMALL, position_embedding="rotary")
-    init_layers(encoder := uer.TransformerEncoder(options, 10))
-    assert encoder.stack.layers[0].attention.key.bias.view(2, 2, 4)[:, 0].min() > 0
 
 
 @pytest.mark.parametrize(

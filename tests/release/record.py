@@ -23,7 +23,8 @@ TEXTS = ["the river runs to the sea.", "rain"]
 # No dropout, so that a curve does not depend on which kernel draws the masks.
 RUN = {"dropout": 0, "seq_length": 24, "batch_size": 8, "learning_rate": 3e-3, "report_steps": 1}
 RUN |= {"precision": "fp32", "device": "cpu", "quiet": True, "valid_fraction": 0.2}
-MODERN = {"config_path": "recipes/modern_tiny", "feedforward_size": 48}
+# A later release may start faster, and must still compute the same from the same weights.
+MODERN = {"config_path": "recipes/modern_tiny", "feedforward_size": 48, "init": "bert"}
 GPT2 = {"config_path": "gpt2/mini", "heads_num": 2, "max_seq_length": 32}
 
 
@@ -63,6 +64,11 @@ RUNS = {
     "s2s": ("pretrain", {"dataset_path": "parallel.pt", "precision": "fp16"}),
     "finished": ("pretrain", {"dataset_path": "theirs.pt", "vocab_path": "vocab.txt"}),
     "stages": ("pretrain", {"dataset_path": "documents.pt", "config_path": "stages.json"}),
+    "modern": (
+        "pretrain",
+        {"dataset_path": "documents.pt", "config_path": "recipes/modern_tiny"}
+        | {"feedforward_size": 8, "batch_size": None, "learning_rate": None, "dropout": None},
+    ),
     "data2vec": ("pretrain", {"dataset_path": "documents.pt", **plugin("data2vec")}),
 }
 NOT_KEYWORDS = ("family", "has_pairs", "columns", "output_model_path", "dataset_path")

@@ -13,6 +13,7 @@ from uer.data.schema import Schema
 from uer.errors import UerError, suggestion
 
 LARGEST_VERIFIED_AT_ONCE = 2**26
+SAMPLED_RUN = 256
 
 
 class Dataset:
@@ -94,10 +95,14 @@ class Dataset:
     def token_count(self) -> int:
         return len(self.lines.mapped(self.line_offsets))
 
-    def sampled_tokens(self, most: int) -> np.ndarray:
-        """Evenly spaced over the records that it is limited to."""
-        places = self.lines.mapped(self.line_offsets)
-        return self.tokens[places.members(np.arange(0, len(places), len(places) // most + 1))]
+    def sampled_text(self, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """Runs of tokens, evenly spaced over the records that it is limited to, and their lines."""
+        every = self.lines.mapped(self.line_offsets)
+        starts = np.arange(0, len(every), max(SAMPLED_RUN * len(every) // most, SAMPLED_RUN))
+        indices = (starts[:, None] + np.arange(SAMPLED_RUN)).ravel()
+        places = every.members(indices[indices < len(every)])
+        lines = self.line_offsets.searchsorted(places.astype(self.line_offsets.dtype), "right") - 1
+        return self.tokens[places].astype(np.int64), lines
 
     def line(self, line: int) -> range:
         return range(self.line_offsets.item(line), self.line_offsets.item(line + 1))

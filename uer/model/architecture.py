@@ -20,11 +20,12 @@ from uer.model.network import Network
 from uer.model.objective import Objective
 from uer.nn.encoder import Encoder
 from uer.nn.encoders.transformer import VISIBILITY_OF_MASK
-from uer.nn.initialisation import InitOptions, init_heads, init_layers
+from uer.nn.initialisation import FastStart, InitOptions
+from uer.nn.token_counts import TokenCounts
 from uer.registry import ENCODERS
 from uer.settings import Settings, option, values_of
 
-TOKENS_FOR_UNIGRAMS = 2**22
+COUNTED_TOKENS = 2**22
 ENCODERS_BY_VISIBILITY = {
     "full": "--encoder bert",
     "causal": "--encoder gpt, lstm, gru or gatedcnn",
@@ -67,7 +68,8 @@ class Architecture:
                 f"Use {ENCODERS_BY_VISIBILITY[objective.visibility[0]]}."
             )
         self.sequences = settings.take(SequenceOptions)
-        self.position_limit = self.encoder.style_of(self.encoder_options).position_limit
+        self.style = self.encoder.style_of(self.encoder_options)
+        self.position_limit = self.style.position_limit
         require_positions("seq_length", self.sequences.seq_length, self.position_limit)
 
     @property
@@ -119,10 +121,25 @@ class Architecture:
         """A network to train from scratch on `data`."""
         if init.init == "bert":
             return self.network(schema)
+        start = FastStart(count_tokens(schema, data), self.objective.reads_pairs)
         # The encoder comes first, since a Loss may copy it.
         encoder = self.new_encoder(schema)
-        init_layers(encoder)
+        start.apply(encoder)
         network = self.network(schema, encoder)
-        samples = [each.sampled_tokens(TOKENS_FOR_UNIGRAMS // len(data)) for each in data]
-        init_heads(network.loss, np.concatenate(samples), len(schema.tokenizer))
+        start.apply(network.loss)
         return network
+
+
+def count_tokens(schema: Schema, data: Sequence[Dataset]) -> dict[str, TokenCounts]:
+    """For each vocabulary, in a sample of the training text with a marker at each line's end."""
+    samples = [each.sampled_text(COUNTED_TOKENS // len(data)) for each in data]
+    tokens, lines = map(np.concatenate, zip(*samples, strict=True))
+    sides = {"tokens": schema.tokenizer, "target tokens": schema.own_target_tokenizer}
+    tokenizers = {name: tokenizer for name, tokenizer in sides.items() if tokenizer}
+    counts = {}
+    for side, (name, tokenizer) in enumerate(tokenizers.items()):
+        is_own = lines % len(tokenizers) == side  # Two vocabularies take turns, line by line.
+        line_ends = np.diff(lines[is_own]).nonzero()[0] + 1
+        text = np.insert(tokens[is_own], line_ends, tokenizer.decoding.ends[0])
+        counts[name] = TokenCounts(text, len(tokenizer))
+    return counts

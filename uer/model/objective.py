@@ -10,6 +10,7 @@ from uer.data.loader import (
     FramingVersion,
     LoaderContext,
 )
+from uer.data.pairs import PairDataLoader
 from uer.data.schema import Schema
 from uer.data.stream import LoadedExamples
 from uer.errors import UerError
@@ -79,6 +80,10 @@ class Objective:
     @property
     def examples_interact(self) -> bool:
         return any(target.trainer.examples_interact for target in self.targets)
+
+    @property
+    def reads_pairs(self) -> bool:
+        return issubclass(self.builder.loader, PairDataLoader)
 
     def extended(self, schema: Schema) -> Schema:
         """The schema with the special tokens that the targets add."""

@@ -1,70 +1,99 @@
 """Starting weights that skip the first, slow phase of learning."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from uer.nn.decoders import TransformerDecoder
-from uer.nn.embedding import Embedding
+from uer.nn.aiming import Aiming
+from uer.nn.attention import Attention
+from uer.nn.decoders import Decoder, TransformerDecoder
 from uer.nn.encoder import Encoder
 from uer.nn.encoders.transformer import TransformerEncoder
 from uer.nn.heads import MaskedTokenHead, VocabularyHead
 from uer.nn.options import TransformerOptions
-from uer.nn.positions import rotary_frequencies
-from uer.nn.transformer import TransformerStack
+from uer.nn.token_counts import TokenCounts
 from uer.settings import option
 
-# The standard deviation of a matrix is GAIN / sqrt(inputs).
-GAIN = 0.8
-# How sharply a head attends to its neighbour at first: the size of its queries and keys.
-FOCUS = 2.1
-# Learned positions start as waves in their first channels, so many times the words' deviation.
-# Weaker ones are drowned as the words' vectors grow into those channels.
-WAVE_CHANNELS, WAVE_AMPLITUDE = 32, 3.0
-HIGHEST_FREQUENCY, LOWEST_FREQUENCY = 1.5, 0.005
+# The standard deviation of a matrix is its gain / sqrt(inputs).
+LAYER_GAIN, WORD_GAIN, CROSS_GAIN = 0.8, 1.6, 1.4
 
 
 @dataclass
 class InitOptions:
     """Fresh weights"""
 
-    init: Literal["bert", "modern"] = option(
-        "bert",
-        "bert draws all from N(0, 0.02); modern starts as a unigram model with local attention",
+    init: Literal["modern", "bert"] = option(
+        "modern",
+        "modern starts from the corpus's counts, with local attention; "
+        "bert draws all from N(0, 0.02)",
     )
 
 
-@torch.no_grad()
-def init_layers(network: nn.Module) -> None:
-    stacks = [m for m in network.modules() if isinstance(m, TransformerStack) and _is_fresh(m)]
-    for stack in stacks:
-        for layer in stack.layers:
-            _init_layer(layer, stack.options)
-    if isinstance(network, Encoder) and _is_fresh(network.embedding):
-        _draw_by_fan_in(network.embedding.word.weight)
-    for part in network.modules():
-        if not isinstance(part, TransformerEncoder | TransformerDecoder):
-            continue
-        if part.stack in stacks and _is_fresh(part.embedding):
-            _init_learned_positions(part.embedding, part.stack)
+class FastStart:
+    """`counts` are by what a table's rows stand for: "tokens" or "target tokens"."""
+
+    def __init__(self, counts: Mapping[str, TokenCounts], reads_pairs: bool = False) -> None:
+        self.counts, self.reads_pairs = counts, reads_pairs
+
+    @torch.no_grad()
+    def apply(self, network: nn.Module) -> None:
+        for part in [part for part in network.modules() if _is_fresh(part)]:
+            if isinstance(part, Encoder | Decoder) and _claim(part.embedding.word):
+                self._start_words(
+                    part.embedding.word.weight, part.embedding.indexed_by["word.weight"]
+                )
+            if isinstance(part, TransformerEncoder | TransformerDecoder) and _claim(part):
+                self._start_transformer(part)
+            if isinstance(part, VocabularyHead):
+                self._start_head(part)
+
+    def _counts_of(self, table: Tensor, rows: str) -> TokenCounts | None:
+        """None for a table of a plugin's own vocabulary."""
+        counts = self.counts.get(rows)
+        return counts if counts and len(counts.counts) == len(table) else None
+
+    def _start_words(self, table: Tensor, rows: str) -> None:
+        counts = self._counts_of(table, rows)
+        vectors = counts.word_vectors(table.shape[1]) if counts else torch.randn_like(table)
+        table.copy_(vectors * _deviation(table, WORD_GAIN))
+
+    def _start_transformer(self, network: TransformerEncoder | TransformerDecoder) -> None:
+        """Each layer starts as the identity, but for a decoder's view of the source."""
+        layers: Any = network.stack.layers
+        for layer in layers:
+            attention, feed_forward = layer.attention, layer.feed_forward
+            for linear in filter(None, (attention.value, feed_forward.up, feed_forward.gate)):
+                _draw(linear, LAYER_GAIN)
+            attention.output.weight.zero_()
+            feed_forward.down.weight.zero_()
+            if network.stack.is_decoder:
+                _start_cross_attention(layer.cross_attention, network.stack.options)
+        embedding = network.embedding
+        aiming = Aiming(embedding, network.stack, _deviation(embedding.word.weight, WORD_GAIN))
+        aiming.at_neighbours()
+        if self.reads_pairs:
+            aiming.across_pairs()
+
+    def _start_head(self, head: VocabularyHead) -> None:
+        """It starts as the unigram model."""
+        counts = self._counts_of(head.weight, head.indexed_by["weight"])
+        if counts and head.bias is not None:
+            head.bias.copy_(counts.log_frequencies)
+        if isinstance(head, MaskedTokenHead):
+            nn.init.eye_(head.dense.weight)
 
 
-@torch.no_grad()
-def init_heads(losses: nn.Module, tokens: np.ndarray, vocab_size: int) -> None:
-    """Token heads start as the unigram model. Decoders start as the encoder does."""
-    init_layers(losses)
-    counts = torch.from_numpy(np.bincount(tokens, minlength=vocab_size)) + 1.0
-    for head in losses.modules():
-        if isinstance(head, VocabularyHead) and _is_fresh(head):
-            if head.bias is not None and len(head.bias) == len(counts):
-                head.bias.copy_((counts / counts.sum()).log())
-            if isinstance(head, MaskedTokenHead):
-                nn.init.eye_(head.dense.weight)
+def _start_cross_attention(attention: Attention, options: TransformerOptions) -> None:
+    """A decoder that hears the source only faintly and evenly is slow to learn an alignment."""
+    unscaled = options.head_size**-0.5 if options.remove_attention_scale else 1
+    _draw(attention.query, CROSS_GAIN * unscaled)
+    _draw(attention.key, CROSS_GAIN)
+    _draw(attention.value, CROSS_GAIN)
+    _draw(attention.output, CROSS_GAIN * math.sqrt(2 / options.layers_num))
 
 
 def _is_fresh(module: nn.Module) -> bool:
@@ -74,56 +103,16 @@ def _is_fresh(module: nn.Module) -> bool:
     return all(p.requires_grad for p in params) and all(v.min() == v.max() for v in vectors)
 
 
-def _draw_by_fan_in(weight: Tensor) -> None:
-    nn.init.normal_(weight, std=GAIN / math.sqrt(weight.shape[1]))
+def _claim(module: nn.Module) -> bool:
+    """True only the first time, since a Loss may share or copy parts of the encoder."""
+    is_first = not vars(module).get("is_started")
+    vars(module)["is_started"] = True
+    return is_first
 
 
-def _init_layer(layer: Any, options: TransformerOptions) -> None:
-    """The layer starts as the identity, with each head already looking at one neighbour."""
-    attention, feed_forward = layer.attention, layer.feed_forward
-    for linear in filter(None, (attention.value, feed_forward.up, feed_forward.gate)):
-        _draw_by_fan_in(linear.weight)
-    attention.output.weight.zero_()
-    feed_forward.down.weight.zero_()
-    if options.position_embedding == "rotary" and attention.query.bias is not None:
-        # A query that is the key rotated by d positions scores highest d positions away.
-        frequencies = rotary_frequencies(options.head_size, options.rope_theta)
-        angles = _neighbours(options.heads, causal=False)[:, None] * frequencies
-        attention.query.bias.copy_(FOCUS * torch.cat([angles.cos(), angles.sin()], 1).flatten())
-        zeros = torch.zeros_like(angles[: options.key_value_heads])
-        attention.key.bias.copy_(FOCUS * torch.cat([zeros + 1, zeros], 1).flatten())
+def _draw(linear: nn.Linear, gain: float) -> None:
+    nn.init.normal_(linear.weight, std=_deviation(linear.weight, gain))
 
 
-def _neighbours(heads: int, causal: bool) -> Tensor:
-    """How far ahead each head looks: -1, 1, -2, 2 and so on, or else only back."""
-    order = torch.arange(heads)
-    return -order - 1 if causal else (order // 2 + 1) * (order % 2 * 2 - 1)
-
-
-def _init_learned_positions(embedding: Embedding, stack: TransformerStack) -> None:
-    """Keys copy the positions' waves, and each head's queries shift them to its neighbour."""
-    options, width = stack.options, stack.options.hidden_size
-    count = min(WAVE_CHANNELS, options.head_size, width // 4) // 2 * 2
-    if embedding.position is None or options.embedding_width != width or not count:
-        return
-    frequencies = torch.from_numpy(
-        np.geomspace(HIGHEST_FREQUENCY, LOWEST_FREQUENCY, count // 2)
-    ).float()
-    angles = torch.arange(len(embedding.position.weight))[:, None] * frequencies
-    deviation = embedding.word.weight[:, count:].std() * (embedding.scale or 1)
-    waves = WAVE_AMPLITUDE * deviation * torch.cat([angles.cos(), angles.sin()], 1)
-    embedding.position.weight.copy_(F.pad(waves, (0, width - count)))
-    for table in filter(None, (embedding.word, embedding.segment)):
-        table.weight[:, :count] = 0
-
-    # The gain gives the neighbour the score that it gets under rotary positions, in a head of 64.
-    amplitude = WAVE_AMPLITUDE / math.sqrt(1 + count / width * (WAVE_AMPLITUDE**2 / 2 - 1))
-    divisor = 1 if options.remove_attention_scale else math.sqrt(options.head_size)
-    gain = FOCUS / amplitude * math.sqrt(8 * divisor / count)
-    shifts = _neighbours(options.heads, stack.visibility == "causal")[:, None] * frequencies
-    cos, sin = shifts.cos().diag_embed(), shifts.sin().diag_embed()
-    rotations = torch.cat([torch.cat([cos, -sin], 2), torch.cat([sin, cos], 2)], 1)
-    for layer in stack.layers:
-        for name, matrix in (("query", rotations), ("key", torch.eye(count))):
-            weight = layer.get_parameter(f"attention.{name}.weight")
-            weight.view(-1, options.head_size, width)[:, :count, :count] = gain * matrix
+def _deviation(weight: Tensor, gain: float) -> float:
+    return gain / math.sqrt(weight.shape[1])

@@ -21,6 +21,8 @@ class OptimizerFactory:
     """Whether its optimizer is an AdamBase, whose `update` the compiled step calls."""
     separates_hidden: ClassVar[bool] = False
     """Whether the matrices inside layers get groups of their own, marked `is_hidden`."""
+    rate_factor: ClassVar[float] = 1.0
+    """Its best learning rate, as a multiple of Adam's. The default rate follows it."""
 
     @classmethod
     def build(cls, groups: list[dict[str, Any]], options: Any) -> torch.optim.Optimizer:
@@ -62,4 +64,4 @@ class LambFactory(AdamFamily):
 
 @register_optimizer("muon")
 class MuonFactory(AdamFamily):
-    optimizer, separates_hidden = Muon, True
+    optimizer, separates_hidden, rate_factor = Muon, True, 2.0

@@ -26,6 +26,8 @@ class Origin(enum.StrEnum):
     FOREIGN_CONFIG = "implied by the config"
     """What another tool's config suggests and does not settle, such as its usual target."""
     DATASET = "dataset"
+    RULE = "rule"
+    """Only a run from scratch has this layer, which is filled once its data is known."""
     SOURCE_MODEL = "source model"
     DEFAULT = "default"
     """The option's own. This layer holds no values."""

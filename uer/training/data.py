@@ -85,7 +85,12 @@ class RunData:
             )
 
     @functools.cached_property
+    def tokens_per_example(self) -> float:
+        """An estimate that does not depend on the seed, so that the rule's choices do not."""
+        stream = Stream(self.training, list(self.stream.mixture.shares), seed=0)
+        sample = collate(stream.examples(range(SAMPLED_EXAMPLES), progress=0.0))
+        return sample.token_count / SAMPLED_EXAMPLES
+
+    @property
     def tokens_per_update(self) -> float:
-        """An estimate, from the first examples."""
-        sample = collate(self.stream.examples(range(SAMPLED_EXAMPLES), progress=0.0))
-        return sample.token_count / SAMPLED_EXAMPLES * self.update_size
+        return self.tokens_per_example * self.update_size

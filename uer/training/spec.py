@@ -1,6 +1,6 @@
 """A run's settings, resolved and checked. Every rank builds the run from this alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,8 +44,7 @@ class RunSpec:
     plugins: PluginOptions
     placement: Placement
     source: SourceModel | None
-    origins: dict[str, str]
-    """For each setting that was not left at its default, the layer that it came from."""
+    settings: Settings
     datasets: tuple[DatasetFile, ...] = ()
     held_out: tuple[DatasetFile, ...] = ()
     notes: tuple[str, ...] = ()
@@ -72,8 +71,17 @@ class RunSpec:
             settings.take(PluginOptions),
             placement,
             source,
-            {name: origin.value for name, origin in settings.origins.items()},
+            settings,
         )
+
+    @property
+    def is_ruled(self) -> bool:
+        """The rule's rates would stall a model that lacks the fast start."""
+        return self.settings.has_layer(Origin.RULE) and self.init.init == "modern"
+
+    def with_rule(self, values: dict[str, Any]) -> "RunSpec":
+        ruled = self.of(self.settings.with_layer(Origin.RULE, values), self.placement, self.source)
+        return replace(ruled, datasets=self.datasets, held_out=self.held_out, notes=self.notes)
 
     def __post_init__(self) -> None:
         objective = self.architecture.objective
@@ -86,6 +94,11 @@ class RunSpec:
                 f"{self.update_size // self.batches.accumulation_steps}. Raise --batch_size or "
                 "--world_size instead; --activation_checkpointing saves memory."
             )
+
+    @property
+    def origins(self) -> dict[str, str]:
+        """For each setting that was not left at its default, the layer that it came from."""
+        return {name: origin.value for name, origin in self.settings.origins.items()}
 
     @property
     def update_size(self) -> int:

@@ -29,6 +29,7 @@ def run(stages: Sequence[Settings], defaults: CommandDefaults | None = None) -> 
             len(stages),
             runs[-1].as_source() if runs else None,
             runs[0].inputs if runs else None,
+            not runs or runs[0].spec.is_ruled,
         )
         try:
             runs.append(_resolve_and_prepare(settings, defaults, stage, store))

@@ -19,6 +19,7 @@ from uer.model.model_file import ModelFile
 from uer.model.transfer import SourceModel
 from uer.plugins import plugins_for_children
 from uer.storage.watching import blaming_damage
+from uer.training import rule
 from uer.training.checkpoints import Found, RunFiles
 from uer.training.data import RunData
 from uer.training.identity import Identity, component_classes
@@ -123,6 +124,9 @@ def prepare(spec: RunSpec, inputs: Inputs, store: DatasetStore) -> Prepared:
     with blaming_damage(given):
         data = RunData(spec, training, held_out)
         data.require_labels()
+        if spec.is_ruled:
+            spec = spec.with_rule(rule.ruled_defaults(spec, data))
+            spec = dataclasses.replace(spec, notes=(*spec.notes, *rule.notes(spec, data)))
     plugins = list(spec.plugins.plugin)
     if spec.placement.spawns:
         plugins += plugins_for_children(component_classes(spec, data), "world_size")
@@ -132,7 +136,7 @@ def prepare(spec: RunSpec, inputs: Inputs, store: DatasetStore) -> Prepared:
 
 def _require_room_for_weights(spec: RunSpec) -> None:
     """Linux grants any amount of memory, and later kills the process that fills it."""
-    sizes = spec.architecture.encoder.style_of(spec.architecture.encoder_options)
+    sizes = spec.architecture.style
     layers = 1 if sizes.parameter_sharing else sizes.layers_num
     # Four bytes for each weight, of which a layer of any kind has at least two square matrices.
     least = 4 * layers * 2 * sizes.hidden_size**2

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from uer.commands.run import first_release
 from uer.commands.run.datasets import Inputs, NamedDatasets
 from uer.commands.run.resuming import EarlierRun
 from uer.data.options import DataOptions
@@ -44,6 +45,8 @@ class Stage(NamedTuple):
     previous: SourceModel | None = None
     inputs: Inputs | None = None
     """Those of the first stage, which all share."""
+    may_be_ruled: bool = True
+    """False after a first stage that the rule did not apply to."""
 
     def output_path(self, settings: Settings) -> str:
         final = settings.take(OutputOptions).output_model_path
@@ -57,11 +60,18 @@ def resolve(
     earlier: EarlierRun | None = None,
 ) -> tuple[RunSpec, Inputs]:
     """Adds the layers that files supply, in the order in which each makes the next known."""
+    # A command with defaults of its own has no use for the rule.
+    is_ruled = stage.may_be_ruled and not defaults
     if earlier:
         settings = settings.with_layer(Origin.RESUMED, earlier.input_paths(settings))
+        if earlier.settings.get("framing_version") is None:
+            settings, is_ruled = first_release.with_its_defaults(settings, earlier.settings), False
 
     source, used = stage.previous, set[str]()
-    if not source and (path := settings.take(StartOptions).pretrained_model_path):
+    path = settings.take(StartOptions).pretrained_model_path
+    if is_ruled and not path:
+        settings = settings.with_layer(Origin.RULE, {})
+    if path and not source:
         source, used, overruled = _open_source(path, settings)
         settings = settings.without(Origin.CONFIG, overruled)
     if source:
