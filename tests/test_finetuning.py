@@ -224,7 +224,9 @@ def test_a_preset_gives_its_architecture_only(samples):
 def test_an_edited_copy_of_a_preset_is_still_for_pretraining():
     preset = json.loads((ROOT / "models/bert/tiny_config.json").read_text())
     run = {"train_path": SAMPLES["labelled"], "epochs": 1, "quiet": True, "overwrite": True}
-    run["config_path"] = write("mine.json", json.dumps(preset | {"layers_num": 1}))
+    run["config_path"] = write(
+        "mine.json", json.dumps(preset | {"layers_num": 1, "learning_rate": 5e-4})
+    )
     assert uer.finetune(**run).settings["learning_rate"] == 0.00044
     assert uer.finetune(**run, pretraining_config=False).settings["learning_rate"] == 0.0005
 

@@ -1,7 +1,10 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
+import transformers
 
 import uer
 from tests.support import PLUGIN, SAMPLES, assert_identical, losses, weights, write
@@ -28,15 +31,30 @@ def corpus():
 
 @pytest.mark.parametrize("name", [name for name in presets() if name.startswith("recipes/")])
 def test_each_recipe_learns_when_shrunk(corpus, name):
-    uer.pretrain(
-        config_path=name, corpus_path=corpus, valid_corpus_path=corpus, eval_steps=12, **SHRUNK
-    )
+    heads = {"heads_num": 2, "key_value_heads_num": 2} if "llama" in name else {}
+    data = {"corpus_path": corpus, "valid_corpus_path": corpus}
+    uer.pretrain(config_path=name, **data, eval_steps=12, **SHRUNK | heads)
     stages = list(Path("out").glob("*.logs"))
     assert len(stages) == len(read_config(name).get("stages", [{}]))
     for logs in stages:
         first, last = losses(str(logs).removesuffix(".logs"), "valid")
         assert last < first
         assert "do not apply" not in (logs / "train.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "family"),
+    [("recipes/llama_tiny", "qwen3"), ("gpt2/mini", "gpt2"), ("bert/mini", "bert")],
+)
+def test_a_fast_start_exports_as_a_plain_model(corpus, name, family):
+    model = uer.pretrain(config_path=name, corpus_path=corpus, **SHRUNK)
+    model.export("exported")
+    theirs = transformers.AutoModel.from_pretrained("exported").eval()
+    assert theirs.config.model_type == family
+    tokens = np.arange(5, 25)
+    ours = uer.load("out/model.bin", precision="fp32").encoder(uer.collate([uer.Example(tokens)]))
+    wanted = theirs(torch.from_numpy(tokens)[None]).last_hidden_state[0]
+    torch.testing.assert_close(ours, wanted, atol=1e-4, rtol=1e-4)
 
 
 def test_stages_keep_the_head_and_resume_in_any_stage(corpus):

@@ -361,6 +361,7 @@ def test_config_path_gives_the_architecture_with_fresh_weights(tmp_path, corpus,
         config_path=tmp_path / "in/config.json",
         tokenizer_from=tmp_path / "in",
         output_model_path=tmp_path / "model.bin",
+        init="bert",
         **RUN,
     )
     folder = export_file(model.file, tmp_path / "out", family=family).path

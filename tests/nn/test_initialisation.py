@@ -181,3 +181,10 @@ def test_each_side_of_a_translation_starts_from_its_own_counts():
     assert [shares[p] for p in ("x", "y", "[SEP]")] == pytest.approx(
         [6 / 8, 1 / 8, 1 / 8], abs=0.01
     )
+
+
+@pytest.mark.parametrize("preset", ["gpt2/mini", "recipes/llama_mini", "bert/mini"])
+def test_a_causal_model_starts_near_a_blind_guess(documents, preset):
+    flags = {"target": "lm", "hidden_size": 256, "total_steps": 1, "valid_dataset_path": documents}
+    model = train(documents, config_path=preset, **flags)
+    assert model.history[0]["loss"] < np.log(len(model.tokenizer)) + 2

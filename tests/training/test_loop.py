@@ -142,7 +142,7 @@ def test_nothing_to_predict_is_noted_in_a_report_and_refused_in_a_whole_run(caps
 
 
 def test_an_empty_term_adds_zero(documents):
-    train(documents, mask_rate=0)
+    train(documents, mask_rate=0, learning_rate=1e-4)
     assert [(line["loss_mlm"], line["skipped"]) for line in metrics()] == [(0, 0)] * 4
     assert losses() == pytest.approx([math.log(2)] * 4, abs=0.05)
 
@@ -208,7 +208,8 @@ def test_budgets_in_epochs_and_minutes(documents):
         documents, target="mlm", seq_length=64, total_steps=None, epochs=2, batch_size=12
     )
     assert by_epochs.file.step == 2 * 72 // 12
-    train(documents, "timed.bin", total_steps=None, train_minutes=0.02, learning_rate=1e-3)
+    schedule = {"learning_rate": 1e-3, "warmup": 0.1}
+    train(documents, "timed.bin", total_steps=None, train_minutes=0.02, **schedule)
     lines = metrics("timed.bin")
     assert lines[-2]["elapsed"] <= 1.2 <= lines[-1]["elapsed"]
     for before, line in itertools.pairwise(lines):
@@ -254,6 +255,9 @@ def test_continuing_accounts_for_every_tensor(documents, capsys):
 def test_held_out_loss_falls_on_real_text(corpus, vocabulary):
     vocabulary = shared(f"vocab/google_{vocabulary}_vocab.txt")
     uer.preprocess(corpus_path=shared(f"corpora/{corpus}"), vocab_path=vocabulary, target="bert")
-    train("dataset.pt", total_steps=40, eval_steps=40, learning_rate=3e-3, seq_length=48)
-    before, after = losses(split="valid")
+    run = {"total_steps": 40, "eval_steps": 40, "learning_rate": 3e-3, "seq_length": 48}
+    train("dataset.pt", "random.bin", **run, init="bert")
+    before, after = losses("random.bin", "valid")
     assert after < before - 1.5
+    train("dataset.pt", **run)
+    assert losses(split="valid")[-1] < min(after, losses(split="valid")[0]) - 0.3

@@ -134,7 +134,7 @@ def test_a_finished_run_exits_at_once_and_another_run_is_refused(documents, samp
         ({"seed": 1}, "seed was 7, now 1"),
         ({"batch_size": 4}, "was 8, now 4"),
         ({"valid_fraction": 0}, "was None, now 0"),
-        ({"dropout": 0}, "dropout was 0.1, now 0"),
+        ({"dropout": 0.2}, "dropout was 0.0, now 0.2"),
     ]:
         with pytest.raises(uer.UerError, match=f"{message}.*--overwrite"):
             train(documents, **change)

@@ -67,7 +67,7 @@ def test_a_new_run_takes_nothing_from_the_one_that_it_overwrites(documents):
     with pytest.raises(uer.UerError, match="seed was 7, now 1"):
         train(documents, **RUN, seed=1)
     settings = train(documents, seed=1, overwrite=True).settings
-    assert (settings["learning_rate"], settings["mask_rate"]) == (1e-4, 0.15)
+    assert (settings["learning_rate"], settings["mask_rate"]) == (5e-3, 0.15)
 
 
 def test_new_defaults_of_the_dataset_ask_for_another_run():

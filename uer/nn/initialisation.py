@@ -16,6 +16,7 @@ from uer.nn.encoders.transformer import TransformerEncoder
 from uer.nn.heads import MaskedTokenHead, VocabularyHead
 from uer.nn.options import TransformerOptions
 from uer.nn.token_counts import TokenCounts
+from uer.nn.transformer import TransformerStack
 from uer.settings import option
 
 # The standard deviation of a matrix is its gain / sqrt(inputs).
@@ -72,6 +73,8 @@ class FastStart:
             feed_forward.down.weight.zero_()
             if network.stack.is_decoder:
                 _start_cross_attention(layer.cross_attention, network.stack.options)
+        if network.stack.visibility == "causal" and network.style.tie_weights:
+            _avoid_echo(network.stack)
         embedding = network.embedding
         aiming = Aiming(embedding, network.stack, _deviation(embedding.word.weight, WORD_GAIN))
         aiming.at_neighbours()
@@ -94,6 +97,15 @@ def _start_cross_attention(attention: Attention, options: TransformerOptions) ->
     _draw(attention.key, CROSS_GAIN)
     _draw(attention.value, CROSS_GAIN)
     _draw(attention.output, CROSS_GAIN * math.sqrt(2 / options.layers_num))
+
+
+def _avoid_echo(stack: TransformerStack) -> None:
+    """Through identity layers and a tied head, each token would be sure to predict itself."""
+    last: Any = stack.layers[-1]
+    if stack.options.layernorm_positioning == "pre":
+        stack.norm.get_parameter("weight")[1::2] = -1
+    elif not stack.options.parameter_sharing:
+        last.feed_forward_norm.weight[1::2] = -1
 
 
 def _is_fresh(module: nn.Module) -> bool:

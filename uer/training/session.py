@@ -73,7 +73,7 @@ def _build(
 ) -> Recorder:
     """What must last as long as the run goes on the `stack`."""
     checkpoint = _read_checkpoint(found, world)
-    network, lines = _new_network(spec, data, is_resumed=bool(checkpoint))
+    network, lines = _new_network(spec, data)
     start, evaluated, notes = Moment(), NEVER, [*spec.notes, *found.notes]
     if checkpoint:
         _restore_weights(network, checkpoint)
@@ -106,14 +106,12 @@ def _build(
     return Recorder(updater, cadence, files, reporter, settings, found)
 
 
-def _new_network(spec: RunSpec, data: RunData, is_resumed: bool) -> tuple[Network, plan.Lines]:
+def _new_network(spec: RunSpec, data: RunData) -> tuple[Network, plan.Lines]:
     """With the same weights in every process, and what the plan should say of them."""
     torch.manual_seed(spec.batches.seed % 2**64)
     if spec.source:
         network, transfer = continue_from(spec.source, spec.architecture, data.schema)
         return network, [("weights", f"from {spec.source.name}: {transfer}")]
-    if is_resumed:
-        return spec.architecture.network(data.schema), []
     datasets = [each.builder.dataset for each in data.training]
     return spec.architecture.fresh_network(data.schema, spec.init, datasets), []
 
