@@ -21,7 +21,7 @@ SEEDS = (1, 2, 3)
 
 
 def summarise(name: str, scores: list[float]) -> None:
-    print(f"{name}: F1 {statistics.mean(scores):.3f} ± {statistics.stdev(scores):.3f}", scores)
+    print(f"{name}: {statistics.mean(scores):.3f} ± {statistics.stdev(scores):.3f}", scores)
 
 
 def finetune(name: str, task: str, **typed: object) -> dict:
@@ -117,26 +117,24 @@ def best_f1_in_transformers(seed: int) -> float:
 
 
 def worth() -> None:
-    small = {
-        "config_path": "recipes/modern_tiny",
-        "corpus_path": common.data("corpora/en_docs.train.txt"),
+    """What pre-training a small model adds, from each start."""
+    small = {"config_path": "bert/tiny", "vocab_size": 8192, "quiet": True, "overwrite": True}
+    small["corpus_path"] = common.data("corpora/en_docs.train.txt")
+    sources = {
+        "defaults": {"epochs": 0.5},
+        "random start": {"epochs": 0.5, "init": "bert", "learning_rate": 5e-4},
+        "no pre-training": {"total_steps": 1, "init": "bert", "learning_rate": 0},
     }
-    source = uer.pretrain(
-        **small, vocab_size=8192, total_steps=1500, output_model_path=FOLDER / "small", quiet=True
-    ).file.name
-    # A run at a learning rate of zero gives the same model with its starting weights.
-    fresh = uer.pretrain(
-        **small,
-        tokenizer_from=source,
-        total_steps=1,
-        learning_rate=0,
-        output_model_path=FOLDER / "fresh",
-        quiet=True,
-    ).file.name
-    for name, path in (("pre-trained", source), ("random weights", fresh)):
-        typed = {"pretrained_model_path": path, "target": "ner", "learning_rate": 1e-3, "epochs": 5}
-        runs = (finetune(f"{name}{seed}", "en_ner", seed=seed, **typed) for seed in SEEDS)
-        summarise(name, [metrics["f1"] for metrics in runs])
+    for name, flags in sources.items():
+        path = uer.pretrain(**small, **flags, output_model_path=FOLDER / name).file.name
+        for task, typed, figure in (
+            ("en_ner", {"target": "ner", "learning_rate": 1e-3, "epochs": 5}, "f1"),
+            ("sst2", {"total_steps": 500}, "acc_cls"),
+        ):
+            runs = (
+                finetune(task, task, pretrained_model_path=path, seed=s, **typed) for s in SEEDS
+            )
+            summarise(f"{name}, {task}", [metrics[figure] for metrics in runs])
 
 
 if __name__ == "__main__":

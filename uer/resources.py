@@ -16,7 +16,7 @@ def core_count() -> int:
 
 def shipped(folder: str) -> Path:
     """`models` or `corpora`: inside the package in a wheel, beside it in a clone."""
-    package = Path(__file__).parent
+    package = Path(__file__).resolve().parent
     return package / folder if (package / folder).is_dir() else package.parent / folder
 
 
@@ -30,18 +30,25 @@ def sample_corpus(layout: str) -> Path:
 def presets() -> dict[str, Path]:
     root = shipped("models")
     return {
-        preset_name(path.relative_to(root).as_posix()): path
+        _preset_name(path.relative_to(root).as_posix()): path
         for path in sorted(root.glob("*/*.json"))
     }
 
 
-def preset_name(path: str) -> str:
+def _preset_name(path: str) -> str:
     return path.removeprefix("models/").removesuffix(".json").removesuffix("_config")
+
+
+def preset_of(config_path: str | Path | None) -> str | None:
+    """The preset that this names, however its path is spelled."""
+    path, known = Path(config_path or ""), presets()
+    names = [_preset_name(path.as_posix()), *(n for n in known if known[n] == path.resolve())]
+    return next((name for name in names if name in known), None)
 
 
 def read_config(name: str) -> dict[str, Any]:
     """The settings in a JSON file or in a preset such as `bert/mini`."""
-    path = Path(name) if Path(name).is_file() else presets().get(preset_name(name))
+    path = Path(name) if Path(name).is_file() else presets().get(_preset_name(name))
     if path is None:
         raise UerError(
             f"--config_path {name}: no such file or preset.{suggestion(name, presets())} "

@@ -183,8 +183,41 @@ def test_each_side_of_a_translation_starts_from_its_own_counts():
     )
 
 
-@pytest.mark.parametrize("preset", ["gpt2/mini", "recipes/llama_mini", "bert/mini"])
-def test_a_causal_model_starts_near_a_blind_guess(documents, preset):
+@pytest.mark.parametrize(
+    "model",
+    [{"config_path": name} for name in ("gpt2/mini", "recipes/llama_mini", "bert/mini")]
+    + [{"encoder": name} for name in ("gatedcnn", "lstm", "gru")],
+    ids=str,
+)
+def test_a_causal_model_starts_from_counts_and_near_a_blind_guess(documents, model):
     flags = {"target": "lm", "hidden_size": 256, "total_steps": 1, "valid_dataset_path": documents}
-    model = train(documents, config_path=preset, **flags)
+    model = train(documents, **model, **flags, learning_rate=0)
     assert model.history[0]["loss"] < np.log(len(model.tokenizer)) + 2
+    assert model.encoder.embedding.word.weight.std() > 0.07
+
+
+def test_a_plugins_encoder_starts_fast_but_keeps_vectors_of_its_own():
+    encoders = [uer.TransformerEncoder(uer.TransformerOptions(32, layers_num=1), 99) for _ in "ab"]
+    plain, with_vectors = encoders
+    plain.extra = torch.nn.Linear(32, 32)
+    own = with_vectors.embedding.word.weight.data.normal_(std=0.4).clone()
+    FastStart({}).apply(torch.nn.ModuleList(encoders))
+    assert not plain.stack.layers[0].attention.output.weight.any()
+    assert torch.equal(with_vectors.embedding.word.weight, own)
+
+
+@pytest.mark.parametrize(
+    "style",
+    [
+        {},
+        {"position_embedding": "rotary"},
+        {"position_embedding": "rotary", "attention_head_size": 128},
+        {"position_embedding": "relative_learned", "attention_head_size": 7},
+        {"emb_size": 16, "parameter_sharing": True},
+    ],
+    ids=str,
+)
+def test_no_weight_stays_at_zero(documents, style):
+    model = train(documents, hidden_size=64, heads_num=4, max_seq_length=24, **style)
+    for name, weight in model.encoder.stack.named_parameters():
+        assert weight.dim() == 1 or weight.any(1).all(), name

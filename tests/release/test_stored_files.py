@@ -96,3 +96,13 @@ def test_a_finished_run_is_not_trained_again(name):
     before = Path(f"{name}/model.bin").read_bytes()
     getattr(uer, RUNS[name]["verb"])(**RUNS[name]["flags"], accept_changed_plugin=True)
     assert Path(f"{name}/model.bin").read_bytes() == before
+
+
+@pytest.mark.parametrize("folder", ["./models", ROOT / "models"])
+def test_a_preset_is_known_by_any_path(folder):
+    Path("models").symlink_to(ROOT / "models")
+    flags = RUNS["modern"]["flags"] | {"config_path": f"{folder}/recipes/modern_tiny.json"}
+    resumes_as_recorded("modern", **flags)
+    before = Path("modern/model.bin").read_bytes()
+    uer.pretrain(**flags, overwrite=True)
+    assert Path("modern/model.bin").read_bytes() == before

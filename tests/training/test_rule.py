@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import uer
-from tests.support import SAMPLES, TINY, assert_identical, resolved, train, write
+from tests.support import ROOT, SAMPLES, TINY, assert_identical, resolved, train, write
 from uer.resources import presets, read_config
 from uer.training.rule import ruled_defaults
 
@@ -50,6 +50,15 @@ def test_the_processes_divide_one_update():
 
 def test_dropout_comes_with_many_passes():
     assert [ruled(1e7, epochs=n).dropout for n in (1, 4, 4.5, 40)] == [0, 0, 0.1, 0.1]
+
+
+def test_a_contrastive_target_keeps_its_dropout_and_its_pool():
+    chosen = ruled(1e9, target="simcse", plugin=ROOT / "examples/simcse.py", epochs=1)
+    assert (chosen.dropout, chosen.examples) == (0.1, 0)
+
+
+def test_under_a_count_of_steps_each_process_gets_work():
+    assert ruled(3e9, total_steps=1000, world_size=8).batch_size == 16
 
 
 @given(

@@ -135,7 +135,8 @@ def count_tokens(schema: Schema, data: Sequence[Dataset]) -> dict[str, TokenCoun
     samples = [each.sampled_text(COUNTED_TOKENS // len(data)) for each in data]
     tokens, lines = map(np.concatenate, zip(*samples, strict=True))
     sides = {"tokens": schema.tokenizer, "target tokens": schema.own_target_tokenizer}
-    tokenizers = {name: tokenizer for name, tokenizer in sides.items() if tokenizer}
+    has_sides = all(each.layout == "parallel" for each in data)
+    tokenizers = {n: t for n, t in sides.items() if t and (has_sides or n == "tokens")}
     counts = {}
     for side, (name, tokenizer) in enumerate(tokenizers.items()):
         is_own = lines % len(tokenizers) == side  # Two vocabularies take turns, line by line.

@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from uer.nn.basics import INIT_STD
 from uer.nn.embedding import Embedding
 from uer.nn.positions import rotary_frequencies, sinusoids
 from uer.nn.transformer import TransformerStack
@@ -61,7 +62,8 @@ class Aiming:
         """
         options, segments = self.options, self.embedding.segment
         has_heads = options.key_value_heads == options.heads >= FEWEST_HEADS_FOR_PAIRS
-        has_room = self.has_channels and has_heads and len(self.attentions) > 1
+        has_channels = self.has_channels and 2 * options.head_size <= options.hidden_size
+        has_room = has_channels and has_heads and len(self.attentions) > 1
         if not has_room or segments is None or len(segments.weight) < 2:
             return
         self._clear([SEGMENT_CHANNEL, OVERLAP_CHANNEL])
@@ -73,6 +75,8 @@ class Aiming:
             for part in (attention.query, attention.key):
                 for param in part.parameters():
                     param[head:] = 0
+            # With queries and keys both at zero, neither would ever get a gradient.
+            attention.key.weight[head:].normal_(std=INIT_STD)
             attention.value.weight[head] = 0
             attention.output.weight[OVERLAP_CHANNEL, head] = OVERLAP_GAIN
 
@@ -82,10 +86,12 @@ class Aiming:
         if options.position_embedding == "rotary":  # Units that turn fast would match only nearby.
             read.view(2, size // 2, -1)[:, : size // 4] = 0
         gain = math.sqrt(MATCH_SCORE * self.divisor / read.sum()) / self._normalised(1)
-        first.query.weight[head:, words] = first.key.weight[head:, words] = gain * read
+        for part in (first.query, first.key):
+            part.weight[head:, words] += gain * read
         first.value.weight[head, SEGMENT_CHANNEL] = 1
         # In the second, each token averages those notes over the other text. Rotary positions turn
         # a head's last unit the least.
+        second.key.weight[-1] = 0
         second.query.weight[-1, SEGMENT_CHANNEL] = -self.divisor / SEGMENT_AMPLITUDE
         second.key.weight[-1, SEGMENT_CHANNEL] = second.value.weight[head, OVERLAP_CHANNEL] = 1
 

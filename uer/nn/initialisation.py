@@ -10,17 +10,18 @@ from torch import Tensor, nn
 
 from uer.nn.aiming import Aiming
 from uer.nn.attention import Attention
+from uer.nn.basics import INIT_STD
 from uer.nn.decoders import Decoder, TransformerDecoder
 from uer.nn.encoder import Encoder
 from uer.nn.encoders.transformer import TransformerEncoder
 from uer.nn.heads import MaskedTokenHead, VocabularyHead
 from uer.nn.options import TransformerOptions
 from uer.nn.token_counts import TokenCounts
-from uer.nn.transformer import TransformerStack
 from uer.settings import option
 
 # The standard deviation of a matrix is its gain / sqrt(inputs).
 LAYER_GAIN, WORD_GAIN, CROSS_GAIN = 0.8, 1.6, 1.4
+NORMS = (nn.LayerNorm, nn.RMSNorm)
 
 
 @dataclass
@@ -43,14 +44,21 @@ class FastStart:
     @torch.no_grad()
     def apply(self, network: nn.Module) -> None:
         for part in [part for part in network.modules() if _is_fresh(part)]:
-            if isinstance(part, Encoder | Decoder) and _claim(part.embedding.word):
-                self._start_words(
-                    part.embedding.word.weight, part.embedding.indexed_by["word.weight"]
-                )
-            if isinstance(part, TransformerEncoder | TransformerDecoder) and _claim(part):
-                self._start_transformer(part)
-            if isinstance(part, VocabularyHead):
+            if isinstance(part, Encoder | Decoder) and _claim(part):
+                self._start_network(part)
+            elif isinstance(part, VocabularyHead):
                 self._start_head(part)
+
+    def _start_network(self, network: Encoder | Decoder) -> None:
+        embedding = network.embedding
+        if _claim(embedding.word):
+            if not _is_as_drawn(embedding.word.weight):  # A plugin has brought its own vectors.
+                return
+            self._start_words(embedding.word.weight, embedding.indexed_by["word.weight"])
+        if isinstance(network, TransformerEncoder | TransformerDecoder):
+            self._start_transformer(network)
+        if isinstance(network, Decoder) or network.visibility == "causal":
+            _avoid_echo(network)
 
     def _counts_of(self, table: Tensor, rows: str) -> TokenCounts | None:
         """None for a table of a plugin's own vocabulary."""
@@ -73,8 +81,6 @@ class FastStart:
             feed_forward.down.weight.zero_()
             if network.stack.is_decoder:
                 _start_cross_attention(layer.cross_attention, network.stack.options)
-        if network.stack.visibility == "causal" and network.style.tie_weights:
-            _avoid_echo(network.stack)
         embedding = network.embedding
         aiming = Aiming(embedding, network.stack, _deviation(embedding.word.weight, WORD_GAIN))
         aiming.at_neighbours()
@@ -99,20 +105,31 @@ def _start_cross_attention(attention: Attention, options: TransformerOptions) ->
     _draw(attention.output, CROSS_GAIN * math.sqrt(2 / options.layers_num))
 
 
-def _avoid_echo(stack: TransformerStack) -> None:
-    """Through identity layers and a tied head, each token would be sure to predict itself."""
-    last: Any = stack.layers[-1]
-    if stack.options.layernorm_positioning == "pre":
-        stack.norm.get_parameter("weight")[1::2] = -1
-    elif not stack.options.parameter_sharing:
-        last.feed_forward_norm.weight[1::2] = -1
+def _avoid_echo(network: Encoder | Decoder) -> None:
+    """Through shortcuts and a tied head, each token would be sure to predict itself.
+
+    Turning half of the last norm's gains around makes a word's state orthogonal to its vector.
+    """
+    style, own = network.style, set(network.embedding.modules())
+    norms = [part for part in network.modules() if isinstance(part, NORMS) and part not in own]
+    norms = [norm for norm in norms if norm.weight is not None]
+    is_shared = style.parameter_sharing and style.layernorm_positioning == "post"
+    if norms and style.tie_weights and not is_shared:
+        norms[-1].weight[1::2] = -1
 
 
 def _is_fresh(module: nn.Module) -> bool:
-    """Neither frozen nor loaded from a trained model, whose biases and norm gains have moved."""
-    params = list(module.parameters())
-    vectors = (param for param in params if param.dim() == 1)
-    return all(p.requires_grad for p in params) and all(v.min() == v.max() for v in vectors)
+    """Neither frozen nor loaded from a trained model, whose norms and output bias have moved."""
+    vectors = [p for part in module.modules() if isinstance(part, NORMS) for p in part.parameters()]
+    if isinstance(module, VocabularyHead) and module.bias is not None:
+        vectors.append(module.bias)
+    is_frozen = not all(param.requires_grad for param in module.parameters())
+    return not is_frozen and all(vector.min() == vector.max() for vector in vectors)
+
+
+def _is_as_drawn(table: Tensor) -> bool:
+    """Whether its deviation is that of a new table, within six standard errors."""
+    return abs(table.std().item() / INIT_STD - 1) < max(6 / math.sqrt(2 * table.numel()), 0.01)
 
 
 def _claim(module: nn.Module) -> bool:

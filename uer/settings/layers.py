@@ -27,7 +27,7 @@ class Origin(enum.StrEnum):
     """What another tool's config suggests and does not settle, such as its usual target."""
     DATASET = "dataset"
     RULE = "rule"
-    """Only a run from scratch has this layer, which is filled once its data is known."""
+    """What suits the model, the budget and the data, in a run from scratch."""
     SOURCE_MODEL = "source model"
     DEFAULT = "default"
     """The option's own. This layer holds no values."""

@@ -9,14 +9,14 @@ import re
 from typing import Any
 
 from uer.data.options import MOST_EXAMPLES_PER_PROCESS
-from uer.resources import preset_name, presets, read_config
+from uer.resources import preset_of, presets, read_config
 from uer.settings import Origin
 from uer.training.data import RunData
 from uer.training.spec import RunSpec
 
 # The best update has 0.58 D^0.571 tokens, in a run of D (Li et al., 2025, "Step Law").
 BATCH_FACTOR, BATCH_POWER = 0.58, 0.571
-FEWEST_EXAMPLES, FEWEST_TOKENS_PER_STEP = 8, 2**11
+FEWEST_EXAMPLES, FEWEST_TOKENS_PER_PROCESS = 8, 2**11
 # A micro-batch has at most so many tokens, and about 5 GB of activations in half precision.
 MOST_TOKENS_PER_PASS, MOST_STATES_PER_PASS = 2**15, 2**14 * 12 * 768
 BASE_RATE, BASE_WIDTH, BASE_DEPTH, HIGHEST_RATE = 1.5e-3, 256, 4, 5e-3
@@ -39,10 +39,13 @@ def ruled_defaults(spec: RunSpec, data: RunData) -> dict[str, Any]:
     # Updates that are small for the run's length are noisy. The rule's own are over half the best.
     rate *= min(2 * tokens / _best_update(steps * tokens), 1) ** 0.5
     rate = min(rate, HIGHEST_RATE) * spec.optimization.factory.rate_factor
+    is_repeated = (steps - 1) * size > HARMLESS_PASSES * len(data.stream)
+    # A contrastive target may have nothing but dropout to tell two views of a text apart.
+    has_dropout = is_repeated or spec.architecture.objective.examples_interact
     return chosen | {
         "learning_rate": float(f"{rate:.2g}"),
         "warmup": round(min(max(3 / steps**0.5, 0.01), 0.2), 2),
-        "dropout": DROPOUT if (steps - 1) * size > HARMLESS_PASSES * len(data.stream) else 0.0,
+        "dropout": DROPOUT if has_dropout else 0.0,
         "adam_beta2": ADAM_BETA2,
     }
 
@@ -74,7 +77,8 @@ def _batch(spec: RunSpec, data: RunData) -> dict[str, int]:
         # A larger update makes this run longer, so it neither accumulates nor wears the data out.
         steps = _steps(spec, data, 1)
         best = _best_update(steps) ** (1 / (1 - BATCH_POWER))
-        tokens = max(min(best, HARMLESS_PASSES * epoch / steps), min(FEWEST_TOKENS_PER_STEP, epoch))
+        fewest = min(FEWEST_TOKENS_PER_PROCESS * processes, epoch)
+        tokens = max(min(best, HARMLESS_PASSES * epoch / steps), fewest)
         size = min(_power_of_two(tokens / length), per_pass * processes)
     per_process = min(math.ceil(max(size, FEWEST_EXAMPLES) / processes), MOST_EXAMPLES_PER_PROCESS)
     passes = math.ceil(per_process / per_pass)
@@ -108,6 +112,6 @@ def _weights(sizes: dict[str, Any]) -> int:
 
 def _similar_presets(spec: RunSpec) -> list[str]:
     """The other sizes of the run's preset, or else BERT's, which suit any target."""
-    family = re.sub("[a-z]*$", "", preset_name(str(spec.settings.given.get("config_path"))))
+    family = re.sub("[a-z]*$", "", preset_of(spec.settings.given.get("config_path")) or "")
     sized = [name for name in presets() if re.fullmatch(re.escape(family) + SIZE_NAMES, name)]
     return sized or [name for name in presets() if name.startswith("bert/")]

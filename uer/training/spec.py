@@ -49,6 +49,8 @@ class RunSpec:
     held_out: tuple[DatasetFile, ...] = ()
     notes: tuple[str, ...] = ()
     """Further lines for the plan."""
+    is_ruled: bool = False
+    """Whether `rule.py` chooses what the settings leave open, once the data is known."""
 
     @classmethod
     def of(cls, settings: Settings, placement: Placement, source: SourceModel | None) -> "RunSpec":
@@ -74,14 +76,11 @@ class RunSpec:
             settings,
         )
 
-    @property
-    def is_ruled(self) -> bool:
-        """The rule's rates would stall a model that lacks the fast start."""
-        return self.settings.has_layer(Origin.RULE) and self.init.init == "modern"
-
     def with_rule(self, values: dict[str, Any]) -> "RunSpec":
         ruled = self.of(self.settings.with_layer(Origin.RULE, values), self.placement, self.source)
-        return replace(ruled, datasets=self.datasets, held_out=self.held_out, notes=self.notes)
+        return replace(
+            ruled, datasets=self.datasets, held_out=self.held_out, notes=self.notes, is_ruled=True
+        )
 
     def __post_init__(self) -> None:
         objective = self.architecture.objective

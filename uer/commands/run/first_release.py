@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from uer.interop.configs import ConfigOptions
-from uer.resources import preset_name
+from uer.resources import preset_of
 from uer.settings import Origin, Settings
 
 DEFAULTS = {"init": "bert"}
@@ -29,6 +29,6 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 def with_its_defaults(settings: Settings, stored: Mapping[str, Any]) -> Settings:
     """Its files do not say what was typed, so a value that was then the default counts as one."""
-    preset = PRESETS.get(preset_name(settings.take(ConfigOptions).config_path or ""), {})
+    preset = PRESETS.get(preset_of(settings.take(ConfigOptions).config_path) or "", {})
     kept = {k: value for k, value in (DEFAULTS | preset).items() if stored.get(k, value) == value}
     return settings.without(Origin.CONFIG, kept.keys() & preset).extended(Origin.RESUMED, kept)

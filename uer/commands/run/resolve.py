@@ -60,17 +60,14 @@ def resolve(
     earlier: EarlierRun | None = None,
 ) -> tuple[RunSpec, Inputs]:
     """Adds the layers that files supply, in the order in which each makes the next known."""
-    # A command with defaults of its own has no use for the rule.
-    is_ruled = stage.may_be_ruled and not defaults
+    is_of_first_release = bool(earlier and earlier.settings.get("framing_version") is None)
     if earlier:
         settings = settings.with_layer(Origin.RESUMED, earlier.input_paths(settings))
-        if earlier.settings.get("framing_version") is None:
-            settings, is_ruled = first_release.with_its_defaults(settings, earlier.settings), False
+        if is_of_first_release:
+            settings = first_release.with_its_defaults(settings, earlier.settings)
 
     source, used = stage.previous, set[str]()
     path = settings.take(StartOptions).pretrained_model_path
-    if is_ruled and not path:
-        settings = settings.with_layer(Origin.RULE, {})
     if path and not source:
         source, used, overruled = _open_source(path, settings)
         settings = settings.without(Origin.CONFIG, overruled)
@@ -99,7 +96,10 @@ def resolve(
     inputs = stage.inputs or Inputs.of(named, settings, spec, used)
     notes += _unused(settings, spec, inputs)
     notes += [f"stage {stage.number} of {stage.total}"] if stage.total > 1 else []
-    return dataclasses.replace(spec, notes=tuple(notes)), inputs
+    # The rule's rates are for the fast start, and would stall or spoil other weights.
+    has_other_defaults = defaults or is_of_first_release or not stage.may_be_ruled
+    is_ruled = spec.init.init == "modern" and not (path or has_other_defaults)
+    return dataclasses.replace(spec, notes=tuple(notes), is_ruled=is_ruled), inputs
 
 
 def _open_source(path: str, settings: Settings) -> tuple[SourceModel, set[str], Collection[str]]:
