@@ -441,6 +441,15 @@ def test_an_export_keeps_what_its_source_said_through_training(tmp_path, monkeyp
     assert hub.ModelCard.load(folder / "README.md").data.base_model == "someone/chat"
 
 
+@pytest.mark.parametrize("is_chat", [True, False])
+def test_only_a_chat_corpus_spells_its_end_token(tmp_path, is_chat):
+    publish(tmp_path / "in", "qwen3")
+    if is_chat:
+        (tmp_path / "in/chat_template.jinja").write_text("{{ messages[0].content }}{{ eos_token }}")
+    dataset = uer.preprocess(["a cat[SEP] a cat"], tokenizer_from=tmp_path / "in", quiet=True)
+    assert (END in dataset.ids(dataset.document(0))) == is_chat
+
+
 def test_an_export_in_bf16_and_in_shards(tmp_path):
     source, model = publish(tmp_path / "in", "llama"), load(tmp_path / "in")
     for _ in range(2):  # Shards are part of an export, which the next one may replace.

@@ -185,7 +185,7 @@ class Tokenizer:
         return self.rules() == other.rules() and set(other.own_pieces()) <= set(self.pieces)
 
     def encode_lines(self, lines: Sequence[str]) -> Encoded:
-        """Corpus text, in which `[MASK]` and the other markers that have a role stay text."""
+        """Corpus text, in which special tokens stay text, but for the `text_markers`."""
         encoded = self.tokenize(lines)
         if self.special.get("unk") is not None:
             encoded.ids[self._is_reserved[encoded.ids]] = self.special["unk"]
@@ -193,8 +193,9 @@ class Tokenizer:
 
     @property
     def text_markers(self) -> list[int]:
-        """The declared special tokens without a role, such as `[E1]`, which text may spell."""
-        return self.state["other_special"] if self.state.get("text_spells_other_special") else []
+        """The special tokens that text may spell: a chat model's, and any without a role."""
+        others = self.state["other_special"] if self.state.get("text_spells_other_special") else []
+        return [*others, *self.state.get("chat_markers", [])]
 
     @functools.cached_property
     def _is_reserved(self) -> np.ndarray:

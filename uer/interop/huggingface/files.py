@@ -14,6 +14,7 @@ from uer.interop.huggingface.family import Config
 from uer.text.base import Tokenizer
 from uer.text.choice import TokenizerChoice
 from uer.text.tokenizers.huggingface import (
+    CHAT_TEMPLATE,
     CONFIG_FILES,
     HuggingFaceOptions,
     folder_of,
@@ -23,7 +24,7 @@ from uer.text.tokenizers.huggingface import (
 )
 
 GENERATION_CONFIG = "generation_config.json"
-CHAT_TEMPLATE, MORE_TEMPLATES = "chat_template.jinja", "additional_chat_templates/*.jinja"
+MORE_TEMPLATES = "additional_chat_templates/*.jinja"
 WEIGHT_FILES = (
     "model.safetensors",
     "model.safetensors.index.json",

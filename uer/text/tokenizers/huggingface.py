@@ -26,6 +26,7 @@ USUAL_SPELLINGS = {
 }
 CONFIG_KEYS = {"cls": ("cls_token", "bos_token"), "sep": ("sep_token", "eos_token")}
 CONFIG_FILES = ("special_tokens_map.json", "tokenizer_config.json")
+CHAT_TEMPLATE = "chat_template.jinja"
 NORMALIZER_KEYS = {
     "do_lower_case": "lowercase",
     "strip_accents": "strip_accents",
@@ -60,7 +61,9 @@ class HuggingFaceTokenizer(LibraryTokenizer):
             raise UerError("The huggingface tokenizer needs --tokenizer_path.")
         file = Path(name)
         if not file.is_file():
-            file = folder_of(name, "tokenizer.json", *CONFIG_FILES) / "tokenizer.json"
+            file = (
+                folder_of(name, "tokenizer.json", CHAT_TEMPLATE, *CONFIG_FILES) / "tokenizer.json"
+            )
         try:
             config = read_tokenizer_config(file.parent)
             if file.is_file():
@@ -76,7 +79,12 @@ class HuggingFaceTokenizer(LibraryTokenizer):
                 f"Cannot read the Hugging Face tokenizer {name}: {error}. "
                 "For a plain vocabulary file, use --vocab_path."
             ) from None
-        return cls.state_of(backend, find_special(backend, name, config))
+        special = find_special(backend, name, config)
+        state = cls.state_of(backend, special)
+        if config.get("chat_template") or (file.parent / CHAT_TEMPLATE).is_file():
+            # A chat corpus spells the markers that open and close its turns.
+            state["chat_markers"] = sorted({special["cls"], special["sep"]})
+        return state
 
     def decode(self, ids: Iterable[int], *, exact: bool = False) -> str:
         if not (exact and self.encodes_whitespace):
