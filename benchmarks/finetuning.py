@@ -4,6 +4,7 @@ pre-training a small model is worth."""
 import argparse
 import math
 import random
+import shutil
 import statistics
 from pathlib import Path
 
@@ -141,6 +142,7 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (mrpc, sst2, ner, ner_in_transformers, worth)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    shutil.rmtree(FOLDER, ignore_errors=True)  # A finished run would keep its own defaults.
     with keeping_freed_memory():
         for name in parser.parse_args().parts:
             parts[name]()

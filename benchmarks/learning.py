@@ -8,6 +8,7 @@ import argparse
 import collections
 import math
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -84,7 +85,9 @@ def main() -> None:
     parser.add_argument("runs", nargs="*", default=[*RUNS, *PLUGIN_RUNS, *PRESET_RUNS])
     options, more_flags = parser.parse_known_args()
     for name in options.runs:
-        output = f"out/learning/{''.join([name, *more_flags])}.bin"
+        folder = f"out/learning/{''.join([name, *more_flags])}"
+        output = f"{folder}/model.bin"
+        shutil.rmtree(folder, ignore_errors=True)  # A finished run would keep its own defaults.
         words = shlex.split((RUNS | PLUGIN_RUNS | PRESET_RUNS)[name])
         words = [common.data(f"corpora/{w}") if w.endswith((".txt", ".tsv")) else w for w in words]
         if name not in PRESET_RUNS:
@@ -92,7 +95,7 @@ def main() -> None:
         if name in PLUGIN_RUNS:
             words += ["--plugin", str(common.ROOT / f"examples/{name}.py"), "--world_size", "2"]
         command = common.command("pretrain", output_model_path=output, eval_steps=10**6)
-        subprocess.run([*command, *words, *more_flags, "--overwrite", "--quiet"], check=True)
+        subprocess.run([*command, *words, *more_flags, "--quiet"], check=True)
         model = uer.load(output)
         first, *_, last = common.metrics(Path(output), "valid")
         blind = f", blind guess {blind_loss(model):.3f}" if name in RUNS else ""

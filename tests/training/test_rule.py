@@ -16,9 +16,10 @@ RULED = {"batch_size", "accumulation_steps", "learning_rate", "warmup", "dropout
 QUIET = TINY | {"quiet": True}
 
 
-def ruled(tokens, length=128, **flags):
+def ruled(tokens, length=128, labels=0.15, **flags):
     """For a corpus of so many tokens."""
     data = SimpleNamespace(tokens_per_example=length, stream=range(max(int(tokens / length), 1)))
+    data.labels_per_token = labels
     values = ruled_defaults(resolved(device="cpu", **flags), data)
     examples = values.get("batch_size", 0) * values.get("accumulation_steps", 0)
     return SimpleNamespace(**values, examples=examples * flags.get("world_size", 1))
@@ -46,6 +47,11 @@ def test_small_updates_in_a_long_run_get_about_berts_own_rate():
 def test_the_processes_divide_one_update():
     runs = [ruled(1e9, config_path="bert/base", epochs=1, world_size=n) for n in (1, 2, 8)]
     assert len({(run.examples, run.learning_rate, run.warmup) for run in runs}) == 1
+
+
+def test_a_label_for_each_text_gets_a_lower_rate_than_one_for_each_token():
+    dense, masked, sparse = (ruled(1e7, labels=n).learning_rate for n in (1, 0.15, 0.01))
+    assert dense == masked > 5 * sparse
 
 
 def test_dropout_comes_with_many_passes():
@@ -118,3 +124,12 @@ def test_a_preset_leaves_the_rule_its_choices_unless_it_is_published(name):
     is_published = Path(name).name in ("alephbert", "mixed_bert", "nezha", "wwm_bert")
     assert (config.get("init") == "bert") == is_published
     assert is_published or not config.keys() & (RULED - {"dropout"})
+
+
+@pytest.mark.parametrize(("init", "scale"), [("modern", 14), ("bert", 1)])
+def test_fine_tuning_moves_larger_word_vectors_faster(documents, init, scale):
+    train(documents, init=init)
+    train(documents, "later.bin", pretrained_model_path="model.bin")
+    run = {"train_path": SAMPLES["labelled"], "total_steps": 1, "quiet": True}
+    model = uer.finetune(pretrained_model_path="later.bin", **run)
+    assert model.settings["embedding_rate_scale"] == scale

@@ -12,7 +12,8 @@ from uer.inference.model import Model
 from uer.interop.configs import ConfigOptions
 from uer.model.architecture import EncoderChoice, choose_encoder
 from uer.model.objective import Objective, TargetChoice
-from uer.nn.initialisation import InitOptions
+from uer.nn.basics import INIT_STD
+from uer.nn.initialisation import InitOptions, word_deviation
 from uer.registry import ENCODERS, TARGETS
 from uer.settings import Origin, Settings, names_of, option
 
@@ -87,11 +88,15 @@ def _task_defaults(settings: Settings) -> dict[str, Any]:
         raise UerError(
             "Give --pretrained_model_path or, to start from random weights, --config_path."
         )
-    objective, width = Objective(settings), choose_encoder(settings)[1].hidden_size
+    objective, sizes = Objective(settings), choose_encoder(settings)[1]
     defaults = {
         k: v for target in objective.targets for k, v in target.trainer.finetuning_defaults.items()
     }
-    defaults["learning_rate"] = float(f"{BASE_RATE * (BASE_WIDTH / width) ** 1.5:.2g}")
+    defaults["learning_rate"] = float(f"{BASE_RATE * (BASE_WIDTH / sizes.hidden_size) ** 1.5:.2g}")
+    if settings.take(InitOptions).init == "modern":
+        # Its word vectors are larger, and would hardly move at the usual rate.
+        larger = word_deviation(sizes.embedding_width) / INIT_STD
+        defaults["embedding_rate_scale"] = max(round(larger), 1)
     # The last target picks the best epoch, by its options as those defaults leave them.
     last = objective.targets[-1]
     options: Any = settings.extended(Origin.COMMAND, defaults).take(last.options)

@@ -42,6 +42,7 @@ class SourceModel:
         names = names_of([*classes, DecoderOptions]) - names_of([MaskingOptions, TextOptions])
         names |= {"encoder", "target"} if targets else {"encoder"}
         values = {name: value for name, value in self.settings.items() if name in names}
+        values["init"] = self.settings.get("init", "bert")
         published = self.settings.get("published") or {}
         if "decoder_layers_num" in values and published.get("has_decoder"):
             return {"pooling": "decoder"} | values  # It classifies as it would at home.

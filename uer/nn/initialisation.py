@@ -68,7 +68,7 @@ class FastStart:
     def _start_words(self, table: Tensor, rows: str) -> None:
         counts = self._counts_of(table, rows)
         vectors = counts.word_vectors(table.shape[1]) if counts else torch.randn_like(table)
-        table.copy_(vectors * _deviation(table, WORD_GAIN))
+        table.copy_(vectors * word_deviation(table.shape[1]))
 
     def _start_transformer(self, network: TransformerEncoder | TransformerDecoder) -> None:
         """Each layer starts as the identity, but for a decoder's view of the source."""
@@ -81,8 +81,9 @@ class FastStart:
             feed_forward.down.weight.zero_()
             if network.stack.is_decoder:
                 _start_cross_attention(layer.cross_attention, network.stack.options)
-        embedding = network.embedding
-        aiming = Aiming(embedding, network.stack, _deviation(embedding.word.weight, WORD_GAIN))
+        aiming = Aiming(
+            network.embedding, network.stack, word_deviation(network.style.embedding_width)
+        )
         aiming.at_neighbours()
         if self.reads_pairs:
             aiming.across_pairs()
@@ -140,8 +141,8 @@ def _claim(module: nn.Module) -> bool:
 
 
 def _draw(linear: nn.Linear, gain: float) -> None:
-    nn.init.normal_(linear.weight, std=_deviation(linear.weight, gain))
+    nn.init.normal_(linear.weight, std=gain / math.sqrt(linear.in_features))
 
 
-def _deviation(weight: Tensor, gain: float) -> float:
-    return gain / math.sqrt(weight.shape[1])
+def word_deviation(width: int) -> float:
+    return WORD_GAIN / math.sqrt(width)

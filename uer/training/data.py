@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from uer.data.batch import collate
+from uer.data.batch import Batch, collate
 from uer.data.dataset import Dataset
 from uer.data.holdout import split
 from uer.data.stream import LoadedExamples, Stream
@@ -85,11 +85,18 @@ class RunData:
             )
 
     @functools.cached_property
+    def _sample(self) -> Batch:
+        """The same under any seed, so that the rule's choices are too."""
+        stream = Stream(self.training, self.stream.mixture.shares, seed=0)
+        return collate(stream.examples(range(SAMPLED_EXAMPLES), progress=0.0))
+
+    @property
     def tokens_per_example(self) -> float:
-        """An estimate that does not depend on the seed, so that the rule's choices do not."""
-        stream = Stream(self.training, list(self.stream.mixture.shares), seed=0)
-        sample = collate(stream.examples(range(SAMPLED_EXAMPLES), progress=0.0))
-        return sample.token_count / SAMPLED_EXAMPLES
+        return self._sample.token_count / SAMPLED_EXAMPLES
+
+    @property
+    def labels_per_token(self) -> float:
+        return sum(self._sample.counts.values()) / self._sample.token_count
 
     @property
     def tokens_per_update(self) -> float:

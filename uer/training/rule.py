@@ -23,6 +23,7 @@ BASE_RATE, BASE_WIDTH, BASE_DEPTH, HIGHEST_RATE = 1.5e-3, 256, 4, 5e-3
 # Up to here, repeated text is nearly as good as new (Muennighoff et al., 2023).
 HARMLESS_PASSES, DROPOUT = 4, 0.1
 ADAM_BETA2 = 0.98
+ENOUGH_LABELS_PER_TOKEN = 0.125
 STEPS_ASSUMED_PER_MINUTE = 500
 # The weights in a model's layers, for each token of the corpus.
 SUITABLE_WEIGHTS, FAR_TOO_MANY_WEIGHTS = 2, 10
@@ -38,7 +39,9 @@ def ruled_defaults(spec: RunSpec, data: RunData) -> dict[str, Any]:
     rate = BASE_RATE * BASE_WIDTH / style.hidden_size * (BASE_DEPTH / style.layers_num) ** 0.25
     # Updates that are small for the run's length are noisy. The rule's own are over half the best.
     rate *= min(2 * tokens / _best_update(steps * tokens), 1) ** 0.5
-    rate = min(rate, HIGHEST_RATE) * spec.optimization.factory.rate_factor
+    # So are those of a target with few labels, such as one for each text.
+    sparsity = min(max(data.labels_per_token / ENOUGH_LABELS_PER_TOKEN, 0.01), 1) ** 0.75
+    rate = min(rate, HIGHEST_RATE) * sparsity * spec.optimization.factory.rate_factor
     is_repeated = (steps - 1) * size > HARMLESS_PASSES * len(data.stream)
     # A contrastive target may have nothing but dropout to tell two views of a text apart.
     has_dropout = is_repeated or spec.architecture.objective.examples_interact
