@@ -36,11 +36,12 @@ class Race(NamedTuple):
     peer_flags: dict
     trials: list[tuple[str, float]]
     seeds: tuple[int, ...]
+    seconds: float
 
 
 RACES = {
-    "ModernBERT": Race("recipes/modern_mini", "mlm", {"mask_rate": 0.3}, ADAMW, (1, 2)),
-    "Llama": Race("recipes/llama_mini", "lm", {}, ADAMW + MUON, (1,)),
+    "ModernBERT": Race("recipes/modern_mini", "mlm", {"mask_rate": 0.3}, ADAMW, (1, 2), 240),
+    "Llama": Race("recipes/llama_mini", "lm", {}, ADAMW + MUON, (1,), 150),
 }
 
 
@@ -191,8 +192,8 @@ def plot(races: dict[str, list[dict[str, list[dict]]]], path: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peers", nargs="*", default=list(RACES))
-    parser.add_argument("--seconds", type=float, default=240, help="the peers'")
-    parser.add_argument("--trial_seconds", type=float, default=25)
+    parser.add_argument("--seconds", type=float, help="the peers', in place of each race's own")
+    parser.add_argument("--trial_seconds", type=float, default=15)
     parser.add_argument("--plot_path", default="time-to-quality.png")
     options, races = parser.parse_args(), {}
     print(f"{common.hardware()}, transformers {transformers.__version__}")
@@ -204,13 +205,11 @@ def main() -> None:
             losses = {
                 t: runs.train(0, *t, options.trial_seconds, 1)[0]["loss"] for t in race.trials
             }
-            best = min(losses, key=losses.get)
+            best, seconds = min(losses, key=losses.get), options.seconds or race.seconds
             races[name] = [
                 {
-                    name: runs.train(seed, *best, options.seconds, POINTS),
-                    race.recipe: train_ours(
-                        race.recipe, dataset, seed, options.seconds * OUR_SHARE
-                    ),
+                    name: runs.train(seed, *best, seconds, POINTS),
+                    race.recipe: train_ours(race.recipe, dataset, seed, seconds * OUR_SHARE),
                 }
                 for seed in race.seeds
             ]

@@ -42,7 +42,12 @@ class DataOptions:
 class BatchOptions:
     """Batches"""
 
-    batch_size: int = option(32, "sequences in one process's micro-batch", minimum=1, maximum=2**17)
+    batch_size: int = option(
+        32,
+        "sequences in one process's micro-batch; from scratch, by rule",
+        minimum=1,
+        maximum=2**17,
+    )
     accumulation_steps: int = option(1, "micro-batches in one update", minimum=1, maximum=2**14)
     seed: int = option(7, "decides weights, order, masks and dropout", minimum=0)
 

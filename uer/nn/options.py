@@ -21,7 +21,7 @@ class EncoderOptions:
         None, "the width of embeddings; by default the same", minimum=1, maximum=2**17
     )
     layers_num: int = option(12, "the number of layers", minimum=1, maximum=2**10)
-    dropout: float = option(0.1, "the dropout rate", minimum=0, maximum=0.99)
+    dropout: float = option(0.1, "the dropout rate; from scratch, by rule", minimum=0, maximum=0.99)
     segments_num: int = option(
         2, "segment embeddings; later segments share the last", minimum=0, maximum=2**10
     )

@@ -32,7 +32,9 @@ class OptimizerFactory:
 @dataclass
 class AdamOptions:
     adam_beta1: float = option(0.9, "the decay of the gradients' mean", minimum=0, maximum=0.999999)
-    adam_beta2: float = option(0.999, "the decay of their mean square", minimum=0, maximum=0.999999)
+    adam_beta2: float = option(
+        0.999, "the decay of their mean square; from scratch, 0.98", minimum=0, maximum=0.999999
+    )
     adam_eps: float = option(1e-6, "added to the root of the mean square", minimum=1e-30)
 
 

@@ -12,8 +12,10 @@ from uer.settings import option
 class Schedule:
     """Learning rate"""
 
-    learning_rate: float = option(1e-4, "the peak rate", minimum=0)
-    warmup: float = option(0.1, "the share of the run that warms up", minimum=0, maximum=1)
+    learning_rate: float = option(1e-4, "the peak rate; from scratch, by rule", minimum=0)
+    warmup: float = option(
+        0.1, "the share of the run that warms up; from scratch, by rule", minimum=0, maximum=1
+    )
     scheduler: Literal[
         "linear", "cosine", "polynomial", "constant", "inverse_sqrt", "wsd", "bert"
     ] = option(
