@@ -157,7 +157,7 @@ def test_fine_tuning_a_tagger_takes_the_steps_that_transformers_takes(source):
 
     def tuned(name, rate):
         run = {"batch_size": 96, "epochs": 10, "learning_rate": rate, "final_model": "last"}
-        run["warmup"] = 0
+        run |= {"warmup": 0, "embedding_rate_scale": 1}
         rows = "text_a\tlabel\n", lambda text: f"{text}\t{' '.join(tags(text))}"
         model = tune(source, *rows, target="ner", output_model_path=f"{name}.bin", **run)
         folder = model.export(name).path

@@ -395,7 +395,7 @@ def test_a_hub_name_fetches_only_what_is_needed(tmp_path, monkeypatch):
     monkeypatch.setattr(hub, "hf_hub_download", single)
     assert len(open_schema("someone/model").tokenizer) == len(VOCABULARY)
     assert read_settings({"config_path": "someone/model"}).given["layers_num"] == 3
-    assert all(name.endswith((".json", ".txt")) for name in asked)
+    assert all(name.endswith((".json", ".txt", ".jinja")) for name in asked)
     file = open_model("someone/model")
     assert [name for name in asked if "model" in name] == ["model.safetensors"]
     assert_close(logits(file, "mlm"), theirs(source, file))
