@@ -106,8 +106,7 @@ class Aiming:
         angles = torch.arange(len(table.weight))[:, None] * frequencies
         waves = WAVE_AMPLITUDE * self.deviation * torch.cat([angles.cos(), angles.sin()], 1)
         table.weight.copy_(F.pad(waves, (0, options.hidden_size - count)))
-        for other in filter(None, (self.embedding.word, self.embedding.segment)):
-            other.weight[:, :count] = 0
+        self._clear(list(range(count)))
 
         gain = self._focus(count) / self._normalised(WAVE_AMPLITUDE)
         shifts = self.distances[:, None] * frequencies

@@ -94,8 +94,8 @@ def _power_of_two(most: float) -> int:
 
 def notes(spec: RunSpec, data: RunData) -> list[str]:
     """What the rule chose, and whether the model suits the corpus."""
-    values = spec.values
-    chosen = [f"--{n} {v:g}" for n, v in values.items() if spec.origins.get(n) == Origin.RULE]
+    values, origins = spec.values, spec.origins
+    chosen = [f"--{n} {v:g}" for n, v in values.items() if origins.get(n) == Origin.RULE]
     told = [f"chosen for this model and budget: {' '.join(sorted(chosen))}"] if chosen else []
     tokens, own = sum(each.builder.dataset.token_count for each in data.training), _weights(values)
     if own > FAR_TOO_MANY_WEIGHTS * tokens:

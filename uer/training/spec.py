@@ -55,9 +55,6 @@ class RunSpec:
     @classmethod
     def of(cls, settings: Settings, placement: Placement, source: SourceModel | None) -> "RunSpec":
         """Still without its datasets."""
-        if settings.has_layer(Origin.RESUMED) and "framing_version" not in settings[Origin.RESUMED]:
-            # A run that release 0.1.0 began goes on as it began.
-            settings = settings.extended(Origin.RESUMED, {"framing_version": None})
         return cls(
             Architecture(settings),
             Optimization(settings),

@@ -7,7 +7,7 @@ from uer.interop.configs import ConfigOptions
 from uer.resources import preset_of
 from uer.settings import Origin, Settings
 
-DEFAULTS = {"init": "bert", "embedding_rate_scale": 1}
+DEFAULTS = {"init": "bert", "embedding_rate_scale": 1, "framing_version": None}
 MODERN = {"init": "modern", "optimizer": "adamw", "adam_beta2": 0.98, "scheduler": "linear"}
 MODERN |= {"warmup": 0.05, "dropout": 0, "embedding_rate_scale": 3, "decay_share": 0.3}
 PRESETS: dict[str, dict[str, Any]] = {
